@@ -1,0 +1,2 @@
+name: napari-levelcrf
+display_name: Level-set CRF

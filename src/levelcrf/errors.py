@@ -1,0 +1,9 @@
+"""The failures that a user is meant to read."""
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message names the file or case, and the cause, in plain words."""
+
+
+class Cancelled(Exception):
+    """Raised from a progress callback to stop the work that reports to it."""

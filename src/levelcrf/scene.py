@@ -1,0 +1,147 @@
+"""A model's reading of one case. Building it is the slow part; tuning it and solving it again are quick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from levelcrf.case import Case
+from levelcrf.energy import Energy, Regions
+from levelcrf.errors import InputError
+from levelcrf.features.scan import Scan
+from levelcrf.segmentation import Segmentation
+from levelcrf.settings import EvolveSettings, Solver, Start, Tuning
+from levelcrf.shape.term import ShapeTerm
+from levelcrf.solvers.graph_cut import graph_cut
+from levelcrf.solvers.level_set import converge
+from levelcrf.structure import Structure
+from levelcrf.volume import Array, Floats, Grid, Mask, Volume, bounding_box
+
+BACKGROUND = 255
+"""In strokes: painted as outside every structure. 0 is unpainted, and any other value is a structure's label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One structure's terms on the working grid, before tuning. `node` is in log-odds; see `Energy` for the rest."""
+
+    node: Floats
+    edge: tuple[Floats, ...]
+    regions: Regions | None = None
+    shape: ShapeTerm | None = None
+    fixed: Array | None = None
+
+    def energy(self, tuning: Tuning, spacing: Sequence[float], edge_scale: float = 1.0) -> Energy:
+        weight = np.float32(tuning.smoothness * edge_scale)
+        return Energy(
+            self.node + np.float32(tuning.bias),
+            [weight * edge for edge in self.edge],
+            spacing,
+            shape=None if self.shape is None else replace(self.shape, beta=tuning.beta),
+            fixed=self.fixed,
+            regions=None if self.regions is None else replace(self.regions, costs=weight * self.regions.costs),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The evidence for each structure, on the scan's working grid.
+
+    Attributes
+    ----------
+    strokes
+        The user's corrections on the case's grid, already folded into the evidence. See `BACKGROUND`.
+    """
+
+    case: Case
+    scan: Scan
+    structures: tuple[Structure, ...]
+    evidence: tuple[Evidence, ...]
+    warnings: tuple[str, ...] = ()
+    strokes: Array | None = None
+
+    @property
+    def grid(self) -> Grid:
+        """Upright, and parallel to the case's own grid."""
+        return self.scan.grid
+
+    def tuned(self, index: int, tuning: Tuning) -> Scene:
+        """This scene with another balance for one structure."""
+        structures = list(self.structures)
+        structures[index] = structures[index].model_copy(update={"tuning": tuning})
+        return replace(self, structures=tuple(structures))
+
+    def energy(self, index: int = 0) -> Energy:
+        structure = self.structures[index]
+        return self.evidence[index].energy(structure.tuning, self.grid.spacing, structure.edge_scale)
+
+    def start(self, index: int = 0, start: Start | Array = "outline") -> Mask:
+        """Where a structure's contour begins: the outline, the aligned prior, or a painting on the case's grid."""
+        structure, shape = self.structures[index], self.evidence[index].shape
+        if not isinstance(start, str):
+            painted = start.reshape(self.case.grid.shape)
+            painted = painted == structure.label if len(self.structures) > 1 else painted != 0
+            share = Volume(painted, self.case.grid).on(self.grid).data
+            return share >= min(0.5, share.max()) if share.any() else np.zeros(self.grid.shape, bool)
+        if shape is not None and (start == "prior" or self.scan.fills_view):
+            return shape.distance(self.grid.shape, self.grid.spacing) > 0
+        if start == "prior":
+            raise InputError("This model has no shape prior to start from.")
+        return self.scan.body
+
+    def solve(
+        self, solver: Solver = "level-set", start: Start | Array = "outline", settings: EvolveSettings | None = None
+    ) -> Segmentation:
+        """Solve for every structure. From a painted start no new regions appear, unless `settings` say so."""
+        if solver not in ("level-set", "graph-cut"):
+            raise InputError(f"There is no solver called {solver!r}: choose level-set or graph-cut.")
+        settings = settings or EvolveSettings(new_fronts=isinstance(start, str))
+        states = [
+            graph_cut(self.energy(index))
+            if solver == "graph-cut"
+            else converge(self.energy(index), self.start(index, start), settings)
+            for index in range(len(self.structures))
+        ]
+        return self.segmentation([state.phi for state in states])
+
+    def segmentation(self, phis: Sequence[Floats]) -> Segmentation:
+        """Bring each structure's Φ to the case's grid. Where two overlap, the stronger evidence wins."""
+        upright = self.case.grid.upright()
+        painted = np.zeros(upright.shape, np.uint8)
+        near = self.grid.crop(bounding_box(np.any([phi > 0 for phi in phis], axis=0), margin=1))
+        box = _box_over(near, upright)
+        patch, found = upright.crop(box), painted[box]
+        strongest = np.full(patch.shape, -np.inf, np.float32)
+        for structure, evidence, phi in zip(self.structures, self.evidence, phis, strict=True):
+            inside = Volume(phi, self.grid).on(patch, fill=-1).data > 0
+            if len(phis) > 1:
+                strength = Volume(evidence.node + structure.tuning.bias, self.grid).on(patch).data
+                inside &= strength > strongest
+                strongest[inside] = strength[inside]
+            found[inside] = structure.label
+        labels = Volume(painted, upright).on(self.case.grid, labels=True)
+        if self.strokes is not None:
+            drawn = self.strokes > 0
+            labels.data[drawn] = np.where(self.strokes[drawn] == BACKGROUND, 0, self.strokes[drawn])
+        empty = [
+            f"{self.case.name}: no {structure.name} was found; the result is empty."
+            for structure in self.structures
+            if not (painted == structure.label).any()
+        ]
+        doubt = 1.0 if empty else max(map(_doubt, self.evidence, phis))
+        return Segmentation(labels, self.structures, (*self.warnings, *empty), doubt)
+
+
+def _box_over(part: Grid, whole: Grid) -> tuple[slice, ...]:
+    """The voxels of `whole` under a parallel grid."""
+    ends = part.to(whole)[:3] @ np.array([[-0.5, -0.5, -0.5, 1], [*(size - 0.5 for size in part.shape), 1]]).T
+    return tuple(slice(max(int(np.floor(first)), 0), int(np.ceil(last)) + 1) for first, last in ends)
+
+
+def _doubt(evidence: Evidence, phi: Floats) -> float:
+    """One less the Dice that the model's own probabilities expect of this outline."""
+    chance, inside = expit(evidence.node), phi > 0
+    return float(1 - 2 * chance[inside].sum() / max(chance.sum() + inside.sum(), 1e-6))

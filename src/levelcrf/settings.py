@@ -1,0 +1,101 @@
+"""Every tunable, declared once with its range and help. Widgets, the command line and saved runs all read these."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from levelcrf.errors import InputError
+
+Preset = Literal["generic", "brain-tumour", "muscle", "vertebra"]
+Kind = Literal["crf", "active-regions", "superpixels"]
+ShapeForm = Literal["signed", "squared"]
+Solver = Literal["level-set", "graph-cut"]
+Start = Literal["outline", "prior"]
+
+
+class Settings(BaseModel):
+    """Values that cannot change once checked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        """Build from a user's values. A value of None keeps the default."""
+        try:
+            return cls(**{name: value for name, value in values.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['loc'][0]} = {first['input']!r}: {first['msg']}.") from None
+
+    def changed(self, **values: Any) -> Self:
+        """A checked copy. A value of None changes nothing."""
+        return self.checked(**dict(self) | {name: value for name, value in values.items() if value is not None})
+
+
+class Tuning(Settings):
+    """The balance of an energy's terms. Changing it needs no training and no features."""
+
+    beta: float = Field(
+        0.0, ge=0, le=10, title="Shape weight β", description="Raise it to hold the contour nearer the learned shape."
+    )
+    smoothness: float = Field(
+        1.0,
+        ge=0,
+        le=10,
+        title="Smoothness",
+        description="Times the learned cost of boundary. Raise it for a rounder outline and fewer islands.",
+    )
+    bias: float = Field(
+        0.0, ge=-10, le=10, title="Bias", description="Log-odds added everywhere. Raise it to take in more."
+    )
+
+
+class EvolveSettings(Settings):
+    """How the level set runs."""
+
+    new_fronts: bool = Field(
+        True,
+        title="Let new regions appear",
+        description="Open islands and holes wherever they lower the energy. Turn it off to follow one lesion.",
+    )
+    max_steps: int = Field(2000, ge=1, le=100_000, title="Most steps", description="Stop here even if still moving.")
+
+
+class TrainSettings(Settings):
+    """What to learn. `levelcrf.presets` fills these in for a kind of task."""
+
+    preset: Preset = Field("generic", title="Task", description="Generic suits any task that is not listed.")
+    kind: Kind = Field("crf", title="Kind of model", description="The CRF is the most accurate on most tasks.")
+    paper: bool = Field(
+        False, title="As in the paper", description="Use the paper's few linear features and its training."
+    )
+    shape_term: ShapeForm = Field(
+        "signed", title="Shape term", description="Signed pulls both ways. Squared is the paper's Eq. 10."
+    )
+    structures: dict[str, tuple[int, ...]] = Field(
+        default_factory=dict,
+        title="Structures",
+        description="Each structure's name and label values. By default all non-zero labels are one structure.",
+    )
+    prior: bool = Field(True, title="Learn a shape prior", description="Learn the mean shape, and choose its weight.")
+    symmetry: bool = Field(True, title="Compare left and right", description="Use each voxel's mirror image.")
+    brain: bool = Field(
+        False, title="Brain scans", description="If the training scans have no skull, remove it from new scans."
+    )
+    stretch: bool = Field(
+        False,
+        title="Only a stretch is labelled",
+        description="Axial slices beyond the labelled ones are unknown, not background.",
+    )
+    spacing: float | None = Field(
+        None,
+        gt=0,
+        title="Working spacing (mm)",
+        description="Scans are brought to this. Lower it for finer outlines and slower work. Chosen if not given.",
+    )
+    folds: int = Field(
+        3, ge=2, le=10, title="Validation folds", description="Training patients are split this many ways."
+    )
+    seed: int = Field(0, ge=0, title="Random seed", description="The same data and seed give the same model.")

@@ -1,0 +1,1 @@
+"""The shape prior: learning it, aligning it, and its energy."""

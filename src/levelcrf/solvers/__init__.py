@@ -1,0 +1,1 @@
+"""Minimisers of an `Energy`."""

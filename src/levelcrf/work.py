@@ -1,0 +1,44 @@
+"""Running long work: reporting progress, and using the cores."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Progress = Callable[[float, str], None]
+"""Told the share done, from 0 to 1, and what is happening. It may raise `Cancelled`, and be called from any thread."""
+
+MAX_THREADS = 4  # each may hold a scan in memory
+
+
+def quiet(done: float, message: str) -> None:
+    """The progress callback that shows nothing."""
+
+
+def part(progress: Progress, start: float, end: float) -> Progress:
+    """Progress for a step that takes the whole job from `start` to `end`."""
+    return lambda done, message: progress(start + (end - start) * done, message)
+
+
+def in_parallel(job: Callable[[T], R], items: Iterable[T], progress: Progress = quiet, message: str = "") -> list[R]:
+    """Run `job` on each item in threads, and return the results in order.
+
+    BLAS keeps to one thread meanwhile, which is faster here and makes the sums the same on any number of cores.
+    """
+    todo = list(items)
+    results: list[R] = []
+    progress(0, message)
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
+    with threadpool_limits(1, "blas"):
+        try:
+            for result in pool.map(job, todo):
+                results.append(result)
+                progress(len(results) / len(todo), message)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return results
