@@ -13,3 +13,8 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real scans are not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_config_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("LEVELCRF_CONFIG", str(tmp_path_factory.mktemp("config")))
