@@ -17,8 +17,8 @@ _TISSUES = {
     "fluid": (24, 34),
     "nuclei": (98, 104),
     "caps": (140, 108),
-    "oedema": (176, 92),
-    "enhancing": (150, 205),
+    "oedema": (164, 94),
+    "enhancing": (142, 205),
     "necrosis": (118, 52),
 }
 
@@ -30,12 +30,13 @@ def brain_tumour(seed: int) -> Case:
     size, turn = rng.uniform(0.94, 1.03), rng.uniform(-0.05, 0.05)
     points = (z / size, (y + turn * x) / size, (x - turn * y) / size)
     centre = (rng.uniform(-4, 14), rng.uniform(-30, 38), float(rng.choice([-1, 1])) * rng.uniform(27, 33))
-    radius = rng.uniform(21, 27)
+    radius = rng.uniform(18, 24)
 
     depth, fields = _anatomy(rng, points, centre, radius)
     lumps = ripples(rng, points, 38)
     # Oedema runs out along the white matter and spares the cortex.
-    oedema = blob(points, centre, (radius, 1.25 * radius, radius)) + 2.4 * lumps - 0.7 * fields["grey"].clip(-3, 3)
+    oedema = blob(points, centre, (radius, 1.25 * radius, radius)) + 2.8 * lumps
+    oedema += 1.1 * ripples(rng, points, 17) - 0.8 * fields["grey"].clip(-3, 3)
     core = blob(points, centre, radius * rng.uniform(0.5, 0.68, 3)) + lumps + 0.7 * ripples(rng, points, 15)
     oedema = np.minimum(np.maximum(oedema, core), depth - 2)
     core = np.minimum(core, oedema)
@@ -49,14 +50,16 @@ def brain_tumour(seed: int) -> Case:
             value = _TISSUES[tissue][column] * rng.uniform(0.95, 1.05)
             paint(image, field, value * mottle if tissue == "oedema" else value, 4 if tissue == "oedema" else 1.8)
         bias = 1 + 0.05 * ripples(rng, points, 260, count=3)
-        image = (image * bias + 4 * rng.standard_normal(SHAPE, np.float32)) * rng.uniform(0.8, 1.2)
+        image = (image * bias + 4.5 * rng.standard_normal(SHAPE, np.float32)) * rng.uniform(0.8, 1.2)
         channels[name] = np.where(depth > 0, image.clip(1).round(), 0).astype(np.int16)
     inside = [(fields["necrosis"] > 0) & (core > 0), core > 0, oedema > 0]
     labels = np.select(inside, [NECROSIS, ENHANCING, OEDEMA]).astype(np.uint8)
     return Case.from_arrays(f"synthetic-brain-{seed:02}", channels, SPACING, labels)
 
 
-def _anatomy(rng: Generator, points: Points, tumour: tuple[float, ...], radius: float) -> tuple[Array, dict[str, Array]]:
+def _anatomy(
+    rng: Generator, points: Points, tumour: tuple[float, ...], radius: float
+) -> tuple[Array, dict[str, Array]]:
     """The depth under the brain's surface, and the healthy tissues in the order that they are painted."""
     z, y, x = points
     egg = (z, y, x * (1 - 0.0014 * y))
@@ -71,8 +74,9 @@ def _anatomy(rng: Generator, points: Points, tumour: tuple[float, ...], radius: 
 
     # Sulci follow a maze on the surface. Reading it further out makes them run inwards.
     outwards = 1 / (1 - 0.8 * depth.clip(0, 30) / 62)
-    maze = ripples(rng, (z * outwards, y * outwards, x * outwards), 30, count=14)
-    sulci = np.hypot(4.6 * maze, (depth - 15 - 3.5 * ripples(rng, points, 50, count=4)).clip(0))
+    winding = [axis * outwards + 2 * ripples(rng, points, 27, count=4) for axis in (z, y, x)]
+    maze = ripples(rng, winding, 33, count=14)
+    sulci = np.hypot(4.6 * maze, (depth - 17 - 3.5 * ripples(rng, points, 50, count=4)).clip(0))
     fissure = np.hypot(side, blob((z, y), (-4, 0), (30, 44)).clip(0) * 1.5)
     folds = np.minimum.reduce([sulci, fissure - 0.3, depth + 0.4])
 

@@ -18,7 +18,7 @@ def abdomen(seed: int) -> Case:
     """One slice with the skeletal muscle labelled. The organs are as bright as the muscle, and the table is in view."""
     rng = np.random.default_rng([seed, 2])
     spacing = (5.0, 1.6, 1.6)
-    z, y, x = centred_points((1, 192, 240), spacing)
+    z, y, x = centred_points((1, 192, 256), spacing)
     image, muscle, _ = _trunk(rng, (z, y + 8, x))
     return Case.from_arrays(f"synthetic-abdomen-{seed:02}", {"ct": image}, spacing, muscle.astype(np.uint8))
 
@@ -107,7 +107,8 @@ def _paint_organs(rng: Generator, image: Array, points: Points, cavity: Array, t
     for way in (-1, 1):
         depth = rng.uniform(12, 22)
         kidney = blob((z, y - 0.3 * (way * x - 80), way * x), (0, depth, 80), (60, 27, 22))
-        place(np.minimum(kidney, -blob((y - 0.6 * (way * x - 72), way * x), (depth - 6, 71), (6, 13))))
+        place(np.minimum(kidney, -blob((y - 0.6 * (way * x - 72), way * x), (depth - 6, 64), (6, 18))))
+        free = np.minimum(free, -kidney - 3)
     place(blob((y, x - 0.25 * np.abs(y + 14)), (-14, -114), (rng.uniform(40, 62), rng.uniform(22, 36))))
     for loop in range(26):
         angle, reach = rng.uniform(-1.75, 1.75), rng.uniform(0.45, 0.9)

@@ -1,0 +1,181 @@
+"""Cross-validation by patient, with several methods side by side."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from levelcrf.case import Case, Dataset, Entry, folds_by_patient
+from levelcrf.errors import InputError
+from levelcrf.io.channels import match_channels
+from levelcrf.models.frame import target_of
+from levelcrf.models.model import Model
+from levelcrf.models.training import structures_of, train
+from levelcrf.presets import train_settings
+from levelcrf.scene import Scene
+from levelcrf.segmentation import Segmentation
+from levelcrf.settings import EvolveSettings, Kind, Solver, TrainSettings
+from levelcrf.study import metrics
+from levelcrf.study.cohort import loaded, run_cohort
+from levelcrf.study.scores import Evaluation, Score
+from levelcrf.volume import Array
+from levelcrf.work import Progress, part, quiet
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to segment. Methods of one kind share a trained model.
+
+    Attributes
+    ----------
+    kind, beta
+        None keeps what was asked for, and what training chose.
+    smoothness
+        Times the trained smoothness.
+    """
+
+    name: str
+    solver: Solver = "level-set"
+    kind: Kind | None = None
+    beta: float | None = None
+    smoothness: float = 1.0
+    new_fronts: bool = True
+
+    def solve(self, scene: Scene) -> Segmentation:
+        for index, structure in enumerate(scene.structures):
+            tuning = structure.tuning
+            scene = scene.tuned(index, tuning.changed(beta=self.beta, smoothness=tuning.smoothness * self.smoothness))
+        return scene.solve(self.solver, settings=EvolveSettings(new_fronts=self.new_fronts))
+
+
+LEVEL_SET = Method("level set")
+GRAPH_CUT = Method("graph cut", "graph-cut")
+ACTIVE_REGIONS = Method("active regions", kind="active-regions")
+
+
+def evaluate(
+    cases: Iterable[Entry],
+    *,
+    folds: int = 3,
+    methods: Sequence[Method] | None = None,
+    progress: Progress = quiet,
+    scheduler: str | None = None,
+    **choices: Any,
+) -> Evaluation:
+    """Score each case with models trained on the other folds' patients. A case that cannot be used is listed.
+
+    Parameters
+    ----------
+    methods
+        By default the level set and the graph cut of the chosen kind of model, and active regions.
+    scheduler
+        The address of a Dask cluster to run on.
+    **choices
+        As for `train`.
+    """
+    settings = train_settings(**choices)
+    structures_of(settings)
+    if folds < 2:
+        raise InputError(f"Evaluation needs at least 2 folds, not {folds}.")
+    if methods is None:
+        methods = [ACTIVE_REGIONS] if settings.kind == "active-regions" else [LEVEL_SET, GRAPH_CUT, ACTIVE_REGIONS]
+    entries, errors = _usable(Dataset(cases).entries, part(progress, 0, 0.05), scheduler)
+    parts = folds_by_patient([entry.patient for entry in entries], folds)
+    if len(parts) < 2:
+        who = f"only {entries[0].patient} has" if entries else "none has"
+        raise InputError(" ".join([*errors[:1], f"Evaluation needs at least two patients, but {who} usable labels."]))
+
+    kinds = list(dict.fromkeys(method.kind or settings.kind for method in methods))
+    scores: list[Score] = []
+    warnings = [f"There are only {len(parts)} patients, so there are {len(parts)} folds."] if len(parts) < folds else []
+    lessons = [
+        _Lesson(f"Fold {fold}", [e for i, e in enumerate(entries) if i not in held], choices | {"kind": kind})
+        for fold, held in enumerate(parts, 1)
+        for kind in kinds
+    ]
+    models = iter(_learn(lessons, part(progress, 0.05, 0.8), scheduler))
+    for fold, held in enumerate(parts, 1):
+        job = partial(_score, {kind: next(models) for kind in kinds}, methods, settings, fold)
+        share = part(progress, 0.8 + 0.2 * (fold - 1) / len(parts), 0.8 + 0.2 * fold / len(parts))
+        for outcome in run_cohort(job, [entries[i] for i in held], share, f"Fold {fold}, scoring", scheduler):
+            if outcome.result is None:
+                errors.append(outcome.error)
+            else:
+                scores += outcome.result.scores
+                warnings += outcome.result.warnings
+    if not scores:
+        raise InputError(errors[0])
+    return Evaluation(tuple(sorted(scores, key=lambda score: score.case)), tuple(warnings), tuple(errors))
+
+
+def _usable(entries: Sequence[Entry], progress: Progress, scheduler: str | None) -> tuple[list[Entry], list[str]]:
+    """Set aside the cases that would stop every other fold's training, with a message for each."""
+    first = run_cohort(_channels, entries, progress, "Checking cases", scheduler)
+    forms = Counter(outcome.result for outcome in first if outcome.result)
+    errors = {outcome.name: outcome.error for outcome in first if outcome.error}
+    if len(forms) > 1:
+        usual = forms.most_common(1)[0][0]
+        odd = [entry for entry, outcome in zip(entries, first, strict=True) if outcome.result not in (None, usual)]
+        second = run_cohort(partial(_channels, usual=usual), odd, scheduler=scheduler)
+        errors |= {outcome.name: outcome.error for outcome in second if outcome.error}
+    return [entry for entry in entries if entry.name not in errors], list(errors.values())
+
+
+def _channels(entry: Entry, usual: tuple[str, ...] = ()) -> tuple[str, ...]:
+    with loaded(entry) as case:
+        if case.labels is None or (case.known is not None and not case.known.any()):
+            raise InputError(f"{case.name}: the case has no labels.")
+        return tuple((match_channels(case, usual) if usual else case).channels)
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    name: str
+    entries: list[Entry]
+    choices: dict[str, Any]
+
+    def learn(self, progress: Progress = quiet) -> Model:
+        return train(self.entries, progress=lambda done, what: progress(done, f"{self.name}. {what}"), **self.choices)
+
+
+def _learn(lessons: Sequence[_Lesson], progress: Progress, scheduler: str | None) -> list[Model]:
+    if scheduler is None:  # one training fills this machine's cores
+        share = 1 / len(lessons)
+        return [lesson.learn(part(progress, n * share, (n + 1) * share)) for n, lesson in enumerate(lessons)]
+    outcomes = run_cohort(_Lesson.learn, lessons, progress, "Training", scheduler)
+    if errors := [outcome.error for outcome in outcomes if outcome.error]:
+        raise InputError(errors[0])
+    return [outcome.result for outcome in outcomes if outcome.result]
+
+
+def _score(
+    models: dict[Kind, Model], methods: Sequence[Method], settings: TrainSettings, fold: int, entry: Entry
+) -> Evaluation:
+    with loaded(entry) as case:
+        case = replace(case, patient=entry.patient)
+        scenes = {kind: model.prepare(case) for kind, model in models.items()}
+        first = next(iter(scenes.values()))
+        truth = target_of(case, first.structures, settings.stretch)
+        scores = []
+        for method in methods:
+            found = method.solve(scenes[method.kind or settings.kind]).labels.data
+            scores += [
+                Score(case.name, case.patient, fold, s.name, method.name, *_measure(case, found == s.label, truth, k))
+                for k, s in enumerate(first.structures, 1)
+            ]
+    return Evaluation(tuple(scores), (*case.notes, *first.warnings))
+
+
+def _measure(case: Case, found: Array, target: Array, k: int) -> tuple[float, float, float | None, str, float | None]:
+    known, truth = target >= 0, target == k
+    found = found & known
+    return (
+        metrics.dice(found, truth),
+        metrics.jaccard(found, truth),
+        metrics.hd95(found, truth, case.grid.spacing, known),
+        "mm" if case.grid.measured else "pixels",
+        metrics.volume_error(found, truth),
+    )
