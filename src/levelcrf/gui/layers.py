@@ -1,0 +1,192 @@
+"""The layers that the plugin makes.
+
+Each has a *role*, any string such as "segment.result". Putting a role again updates its layer, or makes a new one if
+the user has deleted it. They all belong to the scan in use, and go when another is shown. Layers that the user
+opened are never removed. Every layer has three axes, and a picture is one slice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from napari.utils.colormaps import DirectLabelColormap
+
+from levelcrf.case import Case
+from levelcrf.gui.geometry import KEY, Origin, go_to, grid_of, is_length, origin_of, placement
+from levelcrf.gui.geometry import case_from_layers as case_from_layers
+from levelcrf.gui.workspace import unwrapped, workspace
+from levelcrf.volume import Array, Grid, Volume
+
+if TYPE_CHECKING:
+    from levelcrf.structure import Structure
+
+TRUTH = "case.labels"
+"""The role of the case's own labels. A channel's role is "case.channel." and its name."""
+EDITED = "levelcrf.edited"
+
+LayerData = tuple[Array, dict[str, Any], str]
+
+
+def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bool = True) -> Case:
+    """Make a case the workspace's scan, draw it in place of the last one, and return it upright.
+
+    If the case was made from open `layers`, they stay and are not drawn again. `labels=False` leaves out its labels.
+    """
+    viewer, case = unwrapped(viewer), case.upright()
+    shared = workspace(viewer)
+    for role, layer in list(shared.layers.items()):
+        if not any(layer is kept for kept in layers):
+            remove(viewer, role)
+    if not (layers and all(_lies_straight(layer, case.grid) for layer in layers)):
+        for layer in viewer.layers:
+            layer.visible = False
+        for data, style, kind in case_layers(case):
+            if kind == "image":
+                _add(viewer, f"case.channel.{style['metadata'][KEY].channel}", Image, data, case.grid, style)
+            elif labels:
+                _watch_edits(_add(viewer, TRUTH, Labels, np.array(data), case.grid, style)).contour = 1
+        go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
+        viewer.reset_view()
+    shared.case = case
+    return case
+
+
+def case_layers(case: Case) -> list[LayerData]:
+    """An upright case as napari's layer data, bottom layer first. Of the channels only the first is visible."""
+    layers: list[LayerData] = []
+    for place, (channel, data) in enumerate(case.channels.items()):
+        style = {
+            "name": case.name if len(case.channels) == 1 else f"{channel} ({case.name})",
+            "metadata": {KEY: Origin(case.grid, case.source, case.name, channel, case.notes)},
+            "contrast_limits": contrast_limits(data),
+            "interpolation2d": "linear",
+            "rgb": False,
+            "visible": place == 0,
+        }
+        layers.insert(0, (data, style | placement(case.grid), "image"))
+    if case.labels is not None:
+        style = {"name": f"labels ({case.name})", "metadata": {KEY: Origin(case.grid, case.source, case.name)}}
+        layers.append((case.labels, style | placement(case.grid), "labels"))
+    return layers
+
+
+def contrast_limits(data: Array) -> tuple[float, float]:
+    """Limits that leave out the few extreme voxels, judged from a sample."""
+    sample = data[tuple(slice(None, None, max(size // 48, 1)) for size in data.shape)].astype(np.float32)
+    low, high = np.percentile(np.nan_to_num(sample), [0.1, 99.95]).tolist()
+    return low, high if high > low else low + 1
+
+
+def find(viewer: Any, role: str) -> Any:
+    """A role's layer, or None if it was never made or the user has deleted it."""
+    layer = workspace(viewer).layers.get(role)
+    return layer if any(layer is other for other in unwrapped(viewer).layers) else None
+
+
+def channel_layers(viewer: Any) -> list[Any]:
+    """The Image layers that show the scan in use: ours, or else the user's own."""
+    roles = [role for role in workspace(viewer).layers if role.startswith("case.channel.")]
+    ours = [layer for role in reversed(roles) if (layer := find(viewer, role)) is not None]
+    return ours or [layer for layer in users_layers(viewer, Image) if layer.visible]
+
+
+def users_layers(viewer: Any, kind: type) -> list[Any]:
+    """The layers of one class that the user opened or made."""
+    ours = {id(layer) for layer in workspace(viewer).layers.values()}
+    return [layer for layer in unwrapped(viewer).layers if isinstance(layer, kind) and id(layer) not in ours]
+
+
+def remove(viewer: Any, role: str) -> None:
+    """Remove a role's layer if it is there. One put with `keep_edits`, and since painted on, is left to the user."""
+    layer = find(viewer, role)
+    workspace(viewer).layers.pop(role, None)
+    if layer is not None and layer.metadata.get(EDITED):
+        layer.name += " (edited)"
+        layer.visible = False
+    elif layer is not None:
+        unwrapped(viewer).layers.remove(layer)
+
+
+def put_image(viewer: Any, role: str, volume: Volume, name: str, **style: Any) -> Any:
+    """Add or update an Image layer, on any grid parallel to the case's. `style` applies when the layer is made."""
+    return _put(viewer, role, Image, volume.upright(), name, {"rgb": False} | style)
+
+
+def put_labels(
+    viewer: Any,
+    role: str,
+    volume: Volume,
+    name: str,
+    colours: Mapping[int, str] | None = None,
+    *,
+    contour: int = 0,
+    keep_edits: bool = False,
+    **style: Any,
+) -> Any:
+    """Add or update a Labels layer, on any grid parallel to the case's. The layer paints on the array it is given.
+
+    `colours` gives each value's colour; see `colours_of`. With `keep_edits`, a layer that the user has painted on
+    is never overwritten or removed: it becomes theirs, and a new one is made.
+    """
+    old = find(viewer, role)
+    if old is not None and old.metadata.get(EDITED):
+        remove(viewer, role)
+    if colours is not None:
+        style["colormap"] = DirectLabelColormap(color_dict={None: "white", 0: "transparent", **colours})
+    data = volume.data.view(np.uint8) if volume.data.dtype == bool else volume.data
+    layer = _put(viewer, role, Labels, Volume(data, volume.grid).upright(), name, style)
+    if layer is not old:
+        layer.contour = contour
+        if keep_edits:
+            _watch_edits(layer)
+    elif colours is not None:
+        layer.colormap = style["colormap"]
+    return layer
+
+
+def colours_of(structures: Sequence[Structure]) -> dict[int, str]:
+    return {structure.label: structure.colour for structure in structures}
+
+
+def put_layer(viewer: Any, role: str, kind: type, data: Any, grid: Grid, name: str, **style: Any) -> Any:
+    """Make a role's layer anew, of any class, with coordinates that are indices of an upright grid."""
+    remove(viewer, role)
+    case = workspace(viewer).case
+    origin = Origin(grid, case.source, case.name) if case else Origin(grid)
+    return _add(viewer, role, kind, data, grid, {"name": name, "metadata": {KEY: origin}} | style)
+
+
+def _put(viewer: Any, role: str, kind: type, volume: Volume, name: str, style: dict[str, Any]) -> Any:
+    layer = find(viewer, role)
+    origin = origin_of(layer) if isinstance(layer, kind) else None
+    if origin is None or not origin.grid.matches(volume.grid):
+        return put_layer(viewer, role, kind, volume.data, volume.grid, name, **style)
+    layer.data, layer.name = volume.data, name
+    return layer
+
+
+def _add(viewer: Any, role: str, kind: type, data: Any, grid: Grid, style: dict[str, Any]) -> Any:
+    viewer, style = unwrapped(viewer), style | placement(grid)
+    # Other readers put millimetres in the scale and leave the unit as pixels, and napari cannot mix the two.
+    if any(layer.visible and not is_length(layer.units[-1]) for layer in viewer.layers):
+        del style["units"]
+    layer = workspace(viewer).layers[role] = kind(data, **style)
+    viewer.add_layer(layer)
+    return layer
+
+
+def _watch_edits(layer: Any) -> Any:
+    metadata = layer.metadata
+    layer.events.paint.connect(lambda _: metadata.update({EDITED: True}))
+    return layer
+
+
+def _lies_straight(layer: Any, grid: Grid) -> bool:
+    """Whether a layer is shown where our layers on `grid` would be, which a turned one is not."""
+    own = grid_of(layer, grid if origin_of(layer) else None).upright()
+    frame = origin.grid if (origin := origin_of(layer)) else Grid.regular((1, 1, 1))
+    steps = [np.abs(own.to(other)[:3, :3]) for other in (frame, grid)]
+    return not isinstance(layer, Image) or all(np.allclose(step, np.diag(step.diagonal()), atol=1e-4) for step in steps)
