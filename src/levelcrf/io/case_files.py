@@ -1,0 +1,135 @@
+"""One case on disk, and reading it onto one grid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from levelcrf.case import Case, Source
+from levelcrf.errors import InputError
+from levelcrf.io.formats import Image
+from levelcrf.io.images import darkest, read_image
+from levelcrf.io.masks import read_mask
+from levelcrf.volume import Array, Grid, Volume
+from levelcrf.work import MAX_THREADS
+
+LEAST_OVERLAP = 0.25  # of the case's grid; a channel that covers less is of another scan
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    """Where a case is, and how to read it.
+
+    Attributes
+    ----------
+    channels
+        A file, DICOM folder or slice folder for each name. One that holds several channels gives them all.
+    unlabelled
+        The label value that means "not known".
+    series
+        The series to take from a DICOM folder that holds several. Each becomes a channel.
+    axis_names
+        Names for the steps of a fourth axis.
+    spared
+        Files of the case that are not read, and still must not be overwritten.
+    rival_labels
+        Other files that could as well be the labels. While there are any, the labels are not read.
+    problem
+        Why the case cannot be read, where that is plain from its files' names.
+    """
+
+    name: str
+    channels: Mapping[str, Path]
+    label: Path | None = None
+    patient: str = ""
+    unlabelled: int | None = None
+    spacing: Sequence[float] | None = None
+    series: str | Sequence[str] | None = None
+    axis_names: tuple[str, ...] = ()
+    spared: tuple[Path, ...] = ()
+    rival_labels: tuple[Path, ...] = ()
+    problem: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "patient", self.patient or self.name)
+
+    def load(self) -> Case:
+        """Read the files. Channels come onto the finest of their grids, and the labels follow."""
+        if self.problem or not self.channels:
+            raise InputError(self.problem or f"{self.label or self.name}: the case has no image.")
+        if self.label is not None and self.rival_labels:
+            raise InputError(f"{self.label}: both this and {self.rival_labels[0].name} could be the labels. Keep one.")
+        with ThreadPoolExecutor(MAX_THREADS) as pool:
+            parts = [image for images in pool.map(self._read, sorted(self.channels)) for image in images]
+        images = sorted(parts, key=lambda image: _rank(image.grid, parts))
+        main = images[0]
+        channels = {name: data for image in parts for name, data in _on_grid(image, main).items()}
+        if len(channels) < sum(len(image.channels) for image in parts):
+            raise InputError(f"{self.name}: two of its channels have the same name.")
+        labels = known = None
+        if self.label is not None:
+            labels = read_mask(self.label, main.grid, *(Source(one.grid, one.format, one.files) for one in images))
+            if self.unlabelled is not None:
+                known = labels != self.unlabelled
+                labels = labels * known
+        inputs = (*(file for image in parts for file in image.files), *filter(None, [self.label]), *self.spared)
+        notes = tuple(note for image in parts for note in image.notes)
+        source = Source(main.grid, main.format, main.files, inputs)
+        return Case(self.name, channels, main.grid, labels, known, self.patient, source, notes)
+
+    def _read(self, name: str) -> list[Image]:
+        """The images at one of the paths, with their channels named for this case."""
+        path = self.channels[name]
+        choices = [self.series] if isinstance(self.series, str) else list(self.series or ())
+        if choices and _asks_for_series(path, alone=len(self.channels) == 1):
+            return [read_image(path, series=choice, spacing=self.spacing) for choice in choices]
+        image = read_image(path, spacing=self.spacing)
+        if len(image.channels) == 1:
+            names = [name]
+        elif self.axis_names and len(self.axis_names) != len(image.channels):
+            raise InputError(f"{path}: has {len(image.channels)} channels, but dataset.json names {self.axis_names}.")
+        else:
+            prefix = f"{name}_" if len(self.channels) > 1 else ""
+            names = list(self.axis_names or (prefix + part for part in image.channels))
+        return [replace(image, channels=dict(zip(names, image.channels.values(), strict=True)))]
+
+
+def _asks_for_series(path: Path, alone: bool) -> bool:
+    """A choice of series applies to a case's only DICOM folder, and to any that holds several."""
+    if not path.is_dir():
+        return False
+    from levelcrf.io.dicom import list_series
+
+    return len(list_series(path)) > (0 if alone else 1)
+
+
+def _same_voxels(one: Grid, other: Grid) -> bool:
+    return one.upright().matches(other.upright())
+
+
+def _rank(grid: Grid, images: Sequence[Image]) -> tuple[float, ...]:
+    """The finest grid comes first; among equals, the one that most channels share, and then the least oblique."""
+    sharers = sum(_same_voxels(grid, image.grid) for image in images)
+    slant = 3 - np.abs(grid.affine[:3, :3] / grid.spacing).max(axis=0).sum()
+    finest = min(image.grid.voxel_volume for image in images)
+    return not grid.measured, round(grid.voxel_volume / finest, 2), -sharers, round(slant, 4)
+
+
+def _on_grid(image: Image, main: Image) -> dict[str, Array]:
+    grid = main.grid
+    if not _same_voxels(image.grid, grid):
+        sparse = grid.respaced(np.multiply(grid.spacing, grid.shape) / np.minimum(grid.shape, 16))
+        covered = Volume(np.broadcast_to(np.uint8(1), image.grid.shape), image.grid).on(sparse, labels=True, fill=0)
+        if not (image.placed and main.placed) or covered.data.mean() < LEAST_OVERLAP:
+            raise InputError(
+                f"{image.files[0]}: this channel is in another space than {main.files[0]}. Their shapes are "
+                f"{image.grid.shape} and {grid.shape}, and their headers do not put them in the same place."
+            )
+        return {
+            name: Volume(data, image.grid).on(grid, fill=darkest(data)).data for name, data in image.channels.items()
+        }
+    return {name: Volume(data, image.grid).on(grid).data for name, data in image.channels.items()}

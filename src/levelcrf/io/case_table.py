@@ -1,0 +1,82 @@
+"""A CSV that lists cases, as a spreadsheet saves it."""
+
+import csv
+import io
+import os
+import re
+from pathlib import Path
+
+from charset_normalizer import from_path
+
+from levelcrf.errors import InputError
+from levelcrf.io.case_files import CaseFiles
+from levelcrf.io.formats import extension, reading
+from levelcrf.io.names import LABEL_WORD
+
+HEADINGS = {
+    "case": re.compile(r"case[ _]?(id|name)?"),
+    "patient": re.compile(r"(patient|subject)[ _]?(id)?"),
+    "label": re.compile(LABEL_WORD.pattern + "[ _]?(file|path)?"),
+    "path": re.compile("path|file"),
+}
+Row = dict[str, str]
+
+
+def cases_in_table(path: Path) -> list[CaseFiles]:
+    """A row for each case with a column for each channel, or a row for each channel with `channel` and `path`."""
+    rows = _rows(path)
+
+    def located(cell: str) -> Path:
+        return path.parent / cell.replace("\\", "/")
+
+    def names_scan(cell: str) -> bool:
+        return bool(extension(Path(cell))) or (bool(cell.strip("./\\")) and os.path.exists(located(cell)))  # noqa: PTH110
+
+    # Columns of ages or remarks name no file, and are passed over.
+    columns = {heading for row in rows.values() for heading, cell in row.items() if names_scan(cell)}
+    columns -= {"case", "patient", "label", ""}
+    if not columns:
+        raise InputError(f"{path}: no column names an image. Paths are taken from the folder that the table is in.")
+    cases: dict[tuple[str, str], tuple[dict[str, Path], dict[str, Path]]] = {}
+    for line, row in rows.items():
+        files = {heading: located(row[heading]) for heading in sorted(columns | {"label"}) if row.get(heading)}
+        if not files and not (row.get("case") and row.get("patient")):
+            continue  # a remark or a total
+        if not row.get("case"):
+            raise InputError(f"{path}, line {line}: the case has no name.")
+        if "path" in files:
+            channel = row.get("channel", "").lower() or "image"
+            files["label" if LABEL_WORD.fullmatch(channel) else channel] = files.pop("path")
+        channels, label = cases.setdefault((row["case"], row.get("patient", "")), ({}, {}))
+        for heading, file in files.items():
+            if (label if heading == "label" else channels).setdefault(heading, file) != file:
+                raise InputError(f"{path}, line {line}: the case {row['case']} has a second, different {heading}.")
+    return [
+        # The name becomes that of a file.
+        CaseFiles(re.sub(r"[/\\]|^\.", "_", name), channels, label.get("label"), patient, spared=(path,))
+        for (name, patient), (channels, label) in cases.items()
+    ]
+
+
+def _rows(path: Path) -> dict[int, Row]:
+    """The rows under the headings, by line number. Titles may stand above the headings."""
+    with reading(path):
+        text = str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best())
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                headings = [_heading(cell) for cell in cells]
+                if "case" in headings and len(set(headings) - {""}) > 1:
+                    if twice := next((name for name in headings if name and headings.count(name) > 1), None):
+                        raise InputError(f"{path}: two columns are headed {twice}.")
+                    return {
+                        reader.line_num: dict(zip(headings, map(str.strip, row), strict=False))
+                        for row in reader
+                        if row != cells
+                    }
+    raise InputError(f"{path}: no row of headings was found. It needs a column headed case, and one for each channel.")
+
+
+def _heading(cell: str) -> str:
+    name = cell.strip().lower()
+    return next((heading for heading, pattern in HEADINGS.items() if pattern.fullmatch(name)), name)

@@ -1,0 +1,108 @@
+"""Matching a scan's channels to a model's by name, and remembering the user's own names for them."""
+
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_config_path
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from levelcrf.case import Case
+from levelcrf.errors import InputError
+from levelcrf.io.atomic import atomic
+from levelcrf.io.formats import reading
+
+FORMAT_VERSION = 1
+
+
+class MissingChannel(InputError):
+    """The scan has the channels `found`, and they do not answer to all of those `wanted`."""
+
+    def __init__(self, message: str, wanted: Sequence[str], found: Sequence[str]) -> None:
+        super().__init__(message)
+        self.wanted, self.found = list(wanted), list(found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.wanted, self.found)
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+class _Remembered(_Versioned):
+    """For each name in a scan, the models' names that the user has given it, the latest first."""
+
+    model_config = ConfigDict(extra="forbid")
+    channels: dict[str, list[str]]
+
+
+def match_channels(case: Case, wanted: Sequence[str]) -> Case:
+    """The case with exactly the channels `wanted`, in that order.
+
+    Letter case and punctuation are ignored. Other names count only if the user has mapped them, except that a
+    one-channel model takes a one-channel scan of any name.
+    """
+    found = list(case.channels)
+    chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found)
+    return replace(case, channels={name: case.channels[chosen[name]] for name in wanted})
+
+
+def remember_channels(mapping: Mapping[str, str]) -> None:
+    """Keep, for all later scans, which of a model's channels each name in a scan stands for."""
+    known = _remembered()
+    targets = {_key(name) for name in mapping.values()}
+    for found, wanted in mapping.items():
+        # This answer replaces any earlier one for the same model, and leaves those for other models.
+        known[_key(found)] = [_key(wanted), *(name for name in known.get(_key(found), []) if name not in targets)]
+    # The latest answers go last, where `_choose` prefers them.
+    known |= {key: known.pop(key) for key in {_key(found): None for found in mapping}}
+    with atomic(_file()) as draft:
+        stored = _Remembered(format_version=FORMAT_VERSION, channels=known)
+        draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
+
+
+def _choose(case: str, wanted: Sequence[str], found: Sequence[str]) -> dict[str, str]:
+    chosen = {name: own for name in wanted for own in found if _key(own) == _key(name)}
+    chosen |= {name: name for name in wanted if name in found}
+    if len(chosen) < len(wanted):
+        spare = {_key(own): own for own in found if own not in chosen.values()}
+        for key, targets in reversed(_remembered().items()):
+            name = next((name for target in targets for name in wanted if _key(name) == target), None)
+            if key in spare and name is not None:
+                chosen.setdefault(name, spare[key])
+    if missing := [name for name in wanted if name not in chosen]:
+        raise MissingChannel(
+            f"{case}: the channel {' and '.join(missing)} is missing. The model needs {', '.join(wanted)}; the scan "
+            f"has {', '.join(found)}. If only the names differ, say which is which.",
+            wanted,
+            found,
+        )
+    return chosen
+
+
+def _key(name: str) -> str:
+    """`T1-CE` is `t1ce`. The signs of `T2*` and `T1+C` carry meaning, and stay."""
+    return "".join(sign for sign in unicodedata.normalize("NFKC", name).casefold() if sign.isalnum() or sign in "*+")
+
+
+def _file() -> Path:
+    return Path(os.environ.get("LEVELCRF_CONFIG") or user_config_path("levelcrf")) / "channels.json"
+
+
+def _remembered() -> dict[str, list[str]]:
+    path = _file()
+    if not path.exists():
+        return {}
+    with reading(path):
+        text = path.read_text(encoding="utf-8-sig")
+    try:
+        if _Versioned.model_validate_json(text).format_version > FORMAT_VERSION:
+            raise InputError(f"{path}: was written by a newer version of levelcrf. Upgrade, or delete the file.")
+        stored = _Remembered.model_validate_json(text)
+    except ValidationError:
+        raise InputError(f"{path}: the remembered channel names are damaged. Delete the file to start anew.") from None
+    return {_key(found): [_key(name) for name in names] for found, names in stored.channels.items()}

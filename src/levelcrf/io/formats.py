@@ -1,0 +1,130 @@
+"""What every reader shares: telling formats apart, the size limit, and the form of the result."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from levelcrf.errors import InputError
+from levelcrf.volume import Array, Grid, Volume
+
+MAX_VOXELS = 1_000_000_000
+"""In one file or series, over all its channels."""
+
+FORMATS = {
+    # nibabel reads the older research formats through the same interface as NIfTI.
+    **dict.fromkeys((".nii.gz", ".nii", ".hdr", ".mgz", ".mgh", ".mnc", ".par", ".head"), "nifti"),
+    **dict.fromkeys((".nrrd", ".nhdr"), "nrrd"),
+    **dict.fromkeys((".mha", ".mhd"), "metaimage"),
+    **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
+    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "png"),
+}
+PICTURES = ("png", "tiff")
+COLOUR_NAMES = ("red", "green", "blue")
+LPS = np.diag([-1.0, -1, 1, 1])
+"""Turns an affine of DICOM or ITK into ours, and back."""
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """What one file or series holds, in its stored axis order.
+
+    Attributes
+    ----------
+    channels
+        Colours are "red", "green" and "blue", and the steps of a fourth axis "0", "1" and so on. A lone channel
+        bears the file's name.
+    files
+        A series is in slice order.
+    placed
+        Whether the file says where it lies in the patient. A picture does not.
+    """
+
+    channels: dict[str, Array]
+    grid: Grid
+    format: str
+    files: tuple[Path, ...]
+    notes: tuple[str, ...] = ()
+    placed: bool = True
+
+
+def extension(path: Path) -> str:
+    """The image format's extension in lower case, or "" if it has none."""
+    return next((suffix for suffix in FORMATS if path.name.lower().endswith(suffix)), "")
+
+
+def stem(path: Path) -> str:
+    """The name less its format's extension."""
+    return path.name[: len(path.name) - len(extension(path))]
+
+
+def format_of(path: Path) -> str | None:
+    """The image format of a file, if any. DICOM often has no extension, and is known by its signature."""
+    if suffix := extension(path):
+        return FORMATS[suffix]
+    if path.name.upper() == "DICOMDIR" or not path.is_file():
+        return None
+    with reading(path), path.open("rb") as file:
+        return "dicom" if file.read(132)[128:] == b"DICM" else None
+
+
+def in_number_order(paths: Iterable[Path]) -> list[Path]:
+    """Sorted so that slice 2 comes before slice 10."""
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), path.name.lower()), path))
+
+
+def listing(folder: Path) -> list[Path]:
+    """A folder's contents, less what operating systems and archivers leave in it."""
+    with reading(folder):
+        return in_number_order(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "~$")))
+
+
+def check_size(path: Path, shape: Sequence[int]) -> None:
+    """Refuse a scan by the shape in its header, before any memory is taken."""
+    sizes = [int(size) for size in shape]
+    if min(sizes, default=0) < 1:
+        raise InputError(f"{path}: the image is empty.")
+    if math.prod(sizes) > MAX_VOXELS:
+        raise InputError(
+            f"{path}: the scan is too large: {' x '.join(map(str, sizes))} is over the size limit of "
+            f"{MAX_VOXELS:,} voxels. Crop it or lower its resolution."
+        )
+
+
+def name_channels(name: str, planes: Sequence[Array], *, colour: bool = False) -> dict[str, Array]:
+    """Name the arrays of one file. Grey that was saved as colour is one channel, and transparency is dropped."""
+    if colour:
+        grey = len(planes) < 3 or all(np.array_equal(planes[0], plane) for plane in planes[1:3])
+        planes = planes[: 1 if grey else 3]
+    if len(planes) == 1:
+        return {name.lower(): planes[0]}
+    return dict(zip(COLOUR_NAMES if colour else map(str, range(len(planes))), planes, strict=True))
+
+
+def reversed_axes(volume: Volume) -> Volume:
+    """Swap between NIfTI's order of axes (column, row, slice) and that of all other formats (slice, row, column)."""
+    grid = volume.grid
+    return Volume(volume.data.T, Grid(grid.shape[::-1], grid.affine[:, [2, 1, 0, 3]], grid.measured))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into one message that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{error.filename or path}: cannot be opened ({error.strerror or error}).") from error
+    except MemoryError as error:
+        raise InputError(f"{path}: there is not enough memory to read it.") from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[-200:] or type(error).__name__
+        raise InputError(f"{path}: cannot be read; it may be truncated or damaged ({cause}).") from error

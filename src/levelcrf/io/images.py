@@ -1,0 +1,124 @@
+"""Reading a scan of any format. Each format's library is imported only when a file needs it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from levelcrf.errors import InputError
+from levelcrf.io.atomic import atomic
+from levelcrf.io.formats import FORMATS, PICTURES, Image, extension, format_of, listing, name_channels, reading
+from levelcrf.io.names import is_label, numbered
+from levelcrf.volume import Array, Grid, Volume
+
+__all__ = ["Image", "colour_channels", "darkest", "finite", "read_image", "read_stored", "write_image"]
+
+
+def read_image(path: str | Path, *, series: str | None = None, spacing: Sequence[float] | None = None) -> Image:
+    """Read a file, a DICOM folder or a folder of slices. Whole numbers keep their type; the rest is finite float32.
+
+    Parameters
+    ----------
+    series
+        Which series of a DICOM folder: its number, its description, or a line of `SeveralSeries.series`.
+    spacing
+        Millimetres between slices, rows and columns (or the last two), for a file that gives none.
+    """
+    path = Path(path)
+    image = read_stored(path, series=series)
+    grid, notes = image.grid, image.notes
+    if not grid.measured and spacing is not None:
+        grid = _with_spacing(path, image, spacing)
+    elif not grid.measured:
+        notes += (f"{path.name} gives no spacing, so lengths are in pixels.",)
+    if any(data.dtype.kind == "f" and not np.isfinite(data).any() for data in image.channels.values()):
+        raise InputError(f"{path}: the image holds no numbers, only NaN.")
+    return replace(
+        image, channels={name: finite(data) for name, data in image.channels.items()}, grid=grid, notes=notes
+    )
+
+
+def read_stored(path: Path, *, series: str | None = None, labels: bool = False) -> Image:
+    """The values as the file has them, in this machine's byte order."""
+    with reading(path):
+        image = _read(path, series, labels)
+    if not np.isfinite(image.grid.affine).all() or image.grid.voxel_volume == 0:
+        raise InputError(f"{path}: the header's spacing or orientation is not valid.")
+    channels = {}
+    for name, data in image.channels.items():
+        if data.dtype.kind not in "buif":
+            raise InputError(f"{path}: the voxels are {data.dtype.name}, not real numbers.")
+        channels[name] = data.astype({"b": "u1", "f": "f4"}.get(data.dtype.kind, data.dtype.name), copy=False)
+    return replace(image, channels=channels)
+
+
+def write_image(path: str | Path, volume: Volume) -> None:
+    """Write values of any type as NIfTI."""
+    from levelcrf.io.nifti import write_nifti
+
+    path = Path(path)
+    if extension(path) not in (".nii", ".nii.gz"):
+        raise InputError(f"{path}: an image is saved as .nii or .nii.gz.")
+    with atomic(path) as draft:
+        write_nifti(draft, volume)
+
+
+def colour_channels(data: Array, name: str) -> dict[str, Array]:
+    """The channels that a file would give for an array with its colours on the last axis."""
+    return name_channels(name, list(np.moveaxis(data, -1, 0)), colour=True)
+
+
+def darkest(data: Array) -> float:
+    """The value that stands for "nothing here": zero, or the lowest value of a CT or a z-scored scan."""
+    return float(data.min(where=np.isfinite(data), initial=0))
+
+
+def finite(data: Array) -> Array:
+    """The array with NaN and infinities made background. It is copied only if it has any."""
+    if data.dtype.kind != "f" or (good := np.isfinite(data)).all():
+        return data
+    return np.where(good, data, darkest(data))
+
+
+def _read(path: Path, series: str | None, labels: bool) -> Image:
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder.")
+    kind, files = _folder_contents(path, labels) if path.is_dir() else (format_of(path), [path])
+    if kind == "nifti":
+        from levelcrf.io.nifti import read_nifti
+
+        return read_nifti(path)
+    if kind == "dicom":
+        from levelcrf.io.dicom import read_dicom
+
+        return read_dicom(path, files, series, labels=labels)
+    if kind in PICTURES:
+        from levelcrf.io.pictures import read_picture, read_slices
+
+        return read_slices(path, files, labels=labels) if path.is_dir() else read_picture(path, labels=labels)
+    if kind is not None:
+        from levelcrf.io.itk import read_itk
+
+        return read_itk(path)
+    raise InputError(f"{path}: not an image in a known format ({', '.join(FORMATS)}).")
+
+
+def _folder_contents(folder: Path, labels: bool) -> tuple[str, list[Path]]:
+    kinds = {file: format_of(file) for file in listing(folder) if file.is_file()}
+    if dicom := [file for file, kind in kinds.items() if kind == "dicom"]:
+        return "dicom", dicom
+    pictures = [file for file, kind in kinds.items() if kind in PICTURES]
+    # Slices and their masks may share a folder.
+    if slices := numbered([file for file in pictures if is_label(file) == labels] or pictures):
+        return "png", slices
+    raise InputError(f"{folder}: the folder holds neither DICOM files nor numbered slices.")
+
+
+def _with_spacing(path: Path, image: Image, spacing: Sequence[float]) -> Grid:
+    needed = (2, 3) if image.grid.planar else (3,)
+    if len(spacing) not in needed or not all(0 < step < np.inf for step in spacing):
+        raise InputError(f"{path}: the spacing must be positive millimetres between slices, rows and columns.")
+    steps = [1.0, *spacing][-3:]
+    zoom = np.divide(steps[::-1] if image.format == "nifti" else steps, image.grid.spacing)
+    return Grid(image.grid.shape, image.grid.affine * [*zoom, 1])
