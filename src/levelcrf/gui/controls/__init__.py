@@ -1,15 +1,28 @@
 """The parts that all four widgets are built from, so that they look and behave alike."""
 
-from levelcrf.gui.controls.basics import Fold, Note, Panel, ProgressRow, Table, button, combo, labelled, plain_tip, row
+from levelcrf.gui.controls.basics import (
+    Fold,
+    Note,
+    Panel,
+    ProgressRow,
+    Table,
+    button,
+    combo,
+    labelled,
+    plain_tip,
+    row,
+    stack,
+)
 from levelcrf.gui.controls.dialogs import ask_file, ask_files, ask_folder, ask_save, channels_match, save_mask
 from levelcrf.gui.controls.forms import SettingsForm
-from levelcrf.gui.controls.pickers import LayerBox, ModelPicker, ScanPicker, ask_layers
+from levelcrf.gui.controls.pickers import LayerBox, ModelPicker, OpenButton, ScanPicker, ask_layers
 
 __all__ = [
     "Fold",
     "LayerBox",
     "ModelPicker",
     "Note",
+    "OpenButton",
     "Panel",
     "ProgressRow",
     "ScanPicker",
@@ -27,4 +40,5 @@ __all__ = [
     "plain_tip",
     "row",
     "save_mask",
+    "stack",
 ]

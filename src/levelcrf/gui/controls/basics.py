@@ -123,6 +123,16 @@ def row(*widgets: QWidget) -> QWidget:
     return made
 
 
+def stack(parent: QWidget, *widgets: QWidget) -> QWidget:
+    """Lay widgets out in `parent`, one below another."""
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(GAP)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return parent
+
+
 def labelled(text: str, *widgets: QWidget) -> QWidget:
     """A row that opens with a short label. Such rows line up."""
     label = QLabel(text)
@@ -174,11 +184,7 @@ class ProgressRow(QWidget):
         self.bar = QProgressBar()
         self.bar.setTextVisible(False)
         self.cancel = button("Cancel", self._cancel)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(0)
-        layout.addWidget(row(self.bar, self.cancel))
-        layout.addWidget(self.message)
+        stack(self, row(self.bar, self.cancel), self.message)
         tasks.progressed.connect(self._advance)
         tasks.changed.connect(self._refresh)
         self._refresh()

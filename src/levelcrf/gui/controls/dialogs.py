@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QDialog, QDialogButtonBox, QDoubleSpinBox, QFileDialo
 
 from levelcrf.case import Case
 from levelcrf.gui.controls.basics import WIDTH, Note, Panel, combo
+from levelcrf.samples import SAMPLES
 from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
@@ -65,6 +66,12 @@ def ask(parent: QWidget, title: str, question: str, fields: Mapping[str, QWidget
     accepted = bool(dialog.exec())
     dialog.deleteLater()
     return accepted
+
+
+def agree_to_sample(parent: QWidget, name: str) -> bool:
+    """Show a real sample's licence and citation before it is downloaded."""
+    sample = SAMPLES[name]
+    return sample.bundled or ask(parent, "Download this sample?", f"{sample.description}.\n\n{sample.terms}", {})
 
 
 def ask_series(parent: QWidget, series: Sequence[str]) -> str | None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, TypeVar, get_args, get_origin
 
 from magicgui import widgets
 from pydantic.fields import FieldInfo
-from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFormLayout, QWidget
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtWidgets import QAbstractSpinBox, QFormLayout, QSlider, QWidget
 
-from levelcrf.gui.controls.basics import GAP, plain_tip
+from levelcrf.gui.controls.basics import GAP, plain_tip, row
 from levelcrf.settings import Settings
 
 S = TypeVar("S", bound=Settings)
+
+NOTCHES = 200
 
 
 class SettingsForm(QWidget, Generic[S]):
@@ -37,11 +40,12 @@ class SettingsForm(QWidget, Generic[S]):
         for name in fields or declared:
             field = declared[name]
             control = self.controls[name] = _control(field)
-            plain_tip(control.native, field.description or "")
+            shown = row(control.handle, control.native) if isinstance(control, Slider) else control.native
+            plain_tip(shown, field.description or "")
             if field.annotation is bool:
-                layout.addRow(control.native)
+                layout.addRow(shown)
             else:
-                layout.addRow(field.title, control.native)
+                layout.addRow(field.title, shown)
             control.changed.connect(lambda value, name=name: self._edit(name, value))
         self.value = settings
 
@@ -64,6 +68,32 @@ class SettingsForm(QWidget, Generic[S]):
         self.changed.emit()
 
 
+class Slider(widgets.FloatSpinBox):
+    """A number with a slider, which is finest near zero since a weight matters by its ratio to the others."""
+
+    def __init__(self, low: float, high: float) -> None:
+        super().__init__(min=low, max=high, step=0.001)
+        self.native.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+        self.native.setKeyboardTracking(False)
+        self.native.setStyleSheet("min-width: 52px; max-width: 52px; padding: 1px 2px;")
+        self.native.valueChanged.connect(self._follow)
+        self.handle = QSlider(Qt.Orientation.Horizontal)
+        self.handle.setRange(self._notch(low), NOTCHES)
+        self.handle.valueChanged.connect(self._slid)
+
+    def _notch(self, value: float) -> int:
+        return round(NOTCHES * math.cbrt(value / self.max))
+
+    def _slid(self, notch: int) -> None:
+        with QSignalBlocker(self.handle):
+            self.value = float(f"{self.max * (notch / NOTCHES) ** 3:.2g}")
+
+    def _follow(self, value: float) -> None:
+        if not self.handle.signalsBlocked():
+            with QSignalBlocker(self.handle):
+                self.handle.setValue(self._notch(value))
+
+
 def _control(field: FieldInfo) -> Any:
     limits = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)}
     low, high = limits.get("ge", 0), limits.get("le", 1_000_000)
@@ -75,7 +105,7 @@ def _control(field: FieldInfo) -> Any:
     if field.annotation is int:
         return widgets.SpinBox(min=low, max=high, value=low)
     if field.annotation is float and "le" in limits:
-        return widgets.FloatSlider(min=low, max=high, step=0.01, value=low)
+        return Slider(low, high)
     number = widgets.FloatSpinBox(min=low, max=high, step=0.1, value=low)
     if field.annotation is not float:
         number.native.setSpecialValueText("automatic")

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.layers import Image, Labels
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QCheckBox, QMenu, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QMenu, QPushButton, QWidget
 
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
 from levelcrf.gui.controls import dialogs
-from levelcrf.gui.controls.basics import Note, Panel, ProgressRow, button, combo, labelled, plain_tip, row
+from levelcrf.gui.controls.basics import Note, Panel, ProgressRow, button, combo, labelled, plain_tip, row, stack
 from levelcrf.gui.geometry import case_from_layers, origin_of
 from levelcrf.gui.tasks import notify
 from levelcrf.samples import SAMPLES, sample_dataset
@@ -26,14 +26,6 @@ from levelcrf.volume import Grid
 if TYPE_CHECKING:
     from levelcrf.models.model import Model
     from levelcrf.work import Progress
-
-
-def _stack(parent: QWidget, *widgets: QWidget) -> None:
-    layout = QVBoxLayout(parent)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(2)
-    for widget in widgets:
-        layout.addWidget(widget)
 
 
 class ModelPicker(QWidget):
@@ -46,7 +38,7 @@ class ModelPicker(QWidget):
         self.open_button = button("Open…", self._ask, "Open a .levelcrf file.")
         line = labelled("Model", self.name, self.open_button)
         line.layout().setStretch(1, 1)  # type: ignore[union-attr]
-        _stack(self, line)
+        stack(self, line)
         panel.listen(panel.workspace.model_changed, self._refresh)
         self._refresh()
 
@@ -99,6 +91,87 @@ class Spaced:
         return replace(case, grid=spaced(case.grid), source=source, notes=())
 
 
+class OpenButton(QPushButton):
+    """A menu of the places that scans come from. It lists them under the task key "scan".
+
+    Parameters
+    ----------
+    opened
+        Given the scans of the files, folder or sample that the user chose.
+    use_layers
+        Given the open layers that the user chose, for `case_from_layers`.
+    labels
+        Whether label files are looked for.
+
+    Attributes
+    ----------
+    sample
+        The name of the sample that was opened last, or None if that was not a sample.
+    """
+
+    def __init__(
+        self,
+        panel: Panel,
+        opened: Callable[[Sequence[Entry]], None],
+        use_layers: Callable[[Sequence[Any]], None],
+        *,
+        text: str = "Open…",
+        labels: bool = True,
+    ) -> None:
+        super().__init__(text)
+        self._panel, self._opened, self._use_layers, self._labels = panel, opened, use_layers, labels
+        self._paths: tuple[Path, ...] = ()
+        self.sample: str | None = None
+        menu = QMenu(self)
+        menu.addAction("Files of one scan…", self._ask_files)
+        menu.addAction("Folder…", self._ask_folder)
+        menu.addAction("Layers that are open…", self._ask_layers)
+        menu.addSeparator()
+        for name, sample in SAMPLES.items():
+            title = f"Sample: {name.replace('-', ' ')}" + (" (synthetic)" if sample.bundled else " (download)…")
+            menu.addAction(title, partial(self.open_sample, name))
+        self.setMenu(menu)
+
+    def open(self, *paths: Path, series: str | None = None) -> None:
+        """Open a scan, a folder or a data set; or several files as the channels and labels of one scan."""
+
+        def read(_: Progress) -> Sequence[Entry]:
+            from levelcrf.io.dataset import case_from_files, load_dataset
+
+            if len(paths) > 1:
+                return [case_from_files(paths)]
+            return load_dataset(paths[0], labels=self._labels, series=series).entries
+
+        self._paths, self.sample = paths, None
+        self._panel.tasks.run("scan", read, self._opened, failed=self.failed)
+
+    def open_sample(self, name: str) -> None:
+        if dialogs.agree_to_sample(self, name):
+            self._paths, self.sample = (), name
+            self._panel.tasks.run("scan", lambda progress: sample_dataset(name, progress).entries, self._opened)
+
+    def failed(self, error: Exception) -> None:
+        """Report a failure to read what was opened last. If it holds several series, ask which and open it again."""
+        from levelcrf.io.dicom import SeveralSeries
+
+        if not (len(self._paths) == 1 and isinstance(error, SeveralSeries)):
+            notify(error)
+        elif chosen := dialogs.ask_series(self, error.series):
+            self.open(*self._paths, series=chosen)
+
+    def _ask_files(self) -> None:
+        if paths := dialogs.ask_files(self, "Choose a scan, or its channels and labels"):
+            self.open(*paths)
+
+    def _ask_folder(self) -> None:
+        if path := dialogs.ask_folder(self, "Choose a DICOM folder, or a folder of scans"):
+            self.open(path)
+
+    def _ask_layers(self) -> None:
+        if chosen := ask_layers(self._panel):
+            self._use_layers(chosen)
+
+
 class ScanPicker(QWidget):
     """Lists the workspace's entries and the open image layers. The one chosen becomes the workspace's scan.
 
@@ -117,12 +190,12 @@ class ScanPicker(QWidget):
         self.choice = combo()
         self.choice.setPlaceholderText("None yet")
         self.choice.activated.connect(lambda place: self._choices[place]())
-        self.open_button = QPushButton("Open…")
-        self.open_button.setMenu(self._menu())
+        self.open_button = OpenButton(panel, self._listed, self.use_layers, labels=labels)
+        self.open, self.open_sample = self.open_button.open, self.open_button.open_sample
         self.notes = Note()
         self.spacing_button = button("Enter the voxel size…", self._ask_spacing)
         line = labelled("Scan", self.choice, self.open_button)
-        _stack(self, line, self.notes, self.spacing_button, ProgressRow(panel.tasks, "scan"))
+        stack(self, line, self.notes, self.spacing_button, ProgressRow(panel.tasks, "scan"))
         # A reader may add several layers, so look once they are all in.
         self._settled = QTimer(self)
         self._settled.setSingleShot(True)
@@ -135,76 +208,23 @@ class ScanPicker(QWidget):
         self._refresh()
         self._settled.start()
 
-    def open(self, *paths: Path, series: str | None = None) -> None:
-        """Open a scan, a folder or a data set; or several files as the channels and labels of one scan."""
-
-        def read(_: Progress) -> Sequence[Entry]:
-            from levelcrf.io.dataset import case_from_files, load_dataset
-
-            if len(paths) > 1:
-                return [case_from_files(paths)]
-            return load_dataset(paths[0], labels=self._labels, series=series).entries
-
-        self._open(read, lambda chosen: self.open(*paths, series=chosen))
-
-    def open_sample(self, name: str) -> None:
-        sample = SAMPLES[name]
-        if sample.bundled or dialogs.ask(self, "Download this sample?", f"{sample.description}.\n\n{sample.terms}", {}):
-            self._open(lambda progress: sample_dataset(name, progress).entries)
-
     def show_entry(self, entry: Entry) -> None:
-        self._panel.tasks.run("scan", lambda _: entry.load().upright(), self._show, failed=self._failed)
+        show = partial(layers.show_case, self._panel.viewer, labels=self._labels)
+        self._panel.tasks.run("scan", lambda _: entry.load().upright(), show, failed=self._failed)
 
     def use_layers(self, chosen: Sequence[Any]) -> None:
         """Take Image layers as the channels of a scan, with a Labels layer as its labels."""
         show = partial(layers.show_case, self._panel.viewer, layers=chosen)
         self._panel.tasks.run("scan", lambda _: case_from_layers(chosen), show, failed=self._failed)
 
-    def _open(self, read: Callable[[Progress], Sequence[Entry]], retry: Callable[[str], None] | None = None) -> None:
-        def failed(error: Exception) -> None:
-            from levelcrf.io.dicom import SeveralSeries
-
-            if not (retry and isinstance(error, SeveralSeries)):
-                self._failed(error)
-            elif chosen := dialogs.ask_series(self, error.series):
-                retry(chosen)
-
-        def listed(entries: Sequence[Entry]) -> None:
-            self._panel.workspace.entries = entries
-            if self._show_first:
-                self._panel.tasks.run("scan", lambda _: entries[0].load().upright(), self._show, failed=failed)
-
-        self._panel.tasks.run("scan", read, listed, failed=failed)
-
-    def _show(self, case: Case) -> None:
-        layers.show_case(self._panel.viewer, case, labels=self._labels)
+    def _listed(self, entries: Sequence[Entry]) -> None:
+        self._panel.workspace.entries = entries
+        if self._show_first:
+            self.show_entry(entries[0])
 
     def _failed(self, error: Exception) -> None:
         self._refresh()
-        notify(error)
-
-    def _menu(self) -> QMenu:
-        menu = QMenu(self)
-        menu.addAction("Files of one scan…", self._ask_files)
-        menu.addAction("Folder…", self._ask_folder)
-        menu.addAction("Layers that are open…", self._ask_layers)
-        menu.addSeparator()
-        for name, sample in SAMPLES.items():
-            text = f"Sample: {name.replace('-', ' ')}" + (" (synthetic)" if sample.bundled else " (download)…")
-            menu.addAction(text, partial(self.open_sample, name))
-        return menu
-
-    def _ask_files(self) -> None:
-        if paths := dialogs.ask_files(self, "Choose a scan, or its channels and labels"):
-            self.open(*paths)
-
-    def _ask_folder(self) -> None:
-        if path := dialogs.ask_folder(self, "Choose a DICOM folder, or a folder of scans"):
-            self.open(path)
-
-    def _ask_layers(self) -> None:
-        if chosen := ask_layers(self._panel):
-            self.use_layers(chosen)
+        self.open_button.failed(error)
 
     def _ask_spacing(self) -> None:
         shared = self._panel.workspace
@@ -259,7 +279,7 @@ def ask_layers(panel: Panel) -> list[Any]:
         tick.setChecked(len(ticks) <= 4)
     channels, labels = QWidget(), combo(["None", *(layer.name for layer in drawn)])
     labels.setCurrentIndex(len(drawn))
-    _stack(channels, *(ticks or [Note("No image is open.")]))
+    stack(channels, *(ticks or [Note("No image is open.")]))
     if not dialogs.ask(panel, "Use open layers", "Which layers make the scan?", {"Images": channels, "Labels": labels}):
         return []
     chosen = [layer for layer, tick in zip(images, ticks, strict=True) if tick.isChecked()]
@@ -277,7 +297,7 @@ class LayerBox(QWidget):
         self._layers: list[Any] = []
         self.box = combo(choices, tip)
         self.box.currentIndexChanged.connect(lambda _: self.changed.emit())
-        _stack(self, row(self.box))
+        stack(self, row(self.box))
         events = panel.viewer.layers.events
         for event in (events.inserted, events.removed, events.renamed):
             panel.listen(event, self._refresh)
