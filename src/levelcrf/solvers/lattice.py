@@ -1,0 +1,127 @@
+"""A grid as the compiled loops see it: flat arrays, and six ways out of each voxel.
+
+Way `2 * axis` leads back along an axis and way `2 * axis + 1` forward. A picture is a volume of one slice. At the
+border a way leads to the voxel itself, which mirrors every field there and makes the border cost nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+
+from levelcrf.energy import Energy
+from levelcrf.volume import Array, Floats
+
+F = TypeVar("F", bound=Callable[..., Any])
+Faces = tuple[Floats, Floats, Floats]
+"""For each axis, the edge weight between each voxel and the next."""
+
+FIXED = 2  # in `decided`: a constraint, where 1 is the verdict of the evidence
+
+
+def kernel(function: F) -> F:
+    """Compile a function, which may not allocate. Counting references to its arrays would take half of its time."""
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the package nor the user's cache folder can be written
+        return cast(F, numba.njit(**options)(function))
+
+
+class Lattice(NamedTuple):
+    """`ways` has a bit for each way that stays in the grid. `spacing` is by axis, and `strides` by way."""
+
+    ways: Array
+    strides: tuple[int, ...]
+    spacing: tuple[float, ...]
+
+
+def lattice(shape: Sequence[int], spacing: Sequence[float]) -> Lattice:
+    shape = (1, *shape)[-3:]
+    bits = [np.full(size, 3 << 2 * axis, np.uint8) for axis, size in enumerate(shape)]
+    for axis, line in enumerate(bits):
+        line[0] -= 1 << 2 * axis
+        line[-1] -= 2 << 2 * axis
+    ways = bits[0][:, None, None] | (bits[1][:, None] | bits[2])
+    strides = tuple(int(sign * stride) for stride in ways.strides for sign in (-1, 1))
+    return Lattice(ways.ravel(), strides, tuple(float(step) for step in (1, *spacing)[-3:]))
+
+
+def spans(shape: Sequence[int], spacing: Sequence[float]) -> list[float]:
+    """The spacing of the axes that a contour can move along."""
+    return [step for size, step in zip(shape, spacing, strict=True) if size > 1] or [min(spacing)]
+
+
+def flat(array: Array) -> Array:
+    """A read-only view with one axis. Were some inputs writable and some not, each loop would be compiled twice."""
+    view = np.ascontiguousarray(array).reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+def faces_of(energy: Energy) -> Faces:
+    *_, first, second, third = (flat(edge) for edge in (energy.edge[0], *energy.edge)[-3:])
+    return first, second, third
+
+
+def decide(grid: Lattice, node: Floats, faces: Faces, fixed: Array | None) -> Array:
+    """1 or -1 where a voxel's node outweighs all its edges, so that no neighbours can overrule it; else 0."""
+    decided = np.empty(node.size, np.int8)
+    _decide(grid, node, faces, decided)
+    if fixed is not None:
+        np.copyto(decided, FIXED * np.sign(fixed.ravel()), where=fixed.ravel() != 0)
+    return decided
+
+
+@kernel
+def _decide(grid: Lattice, node: Floats, faces: Faces, decided: Array) -> None:
+    for voxel in range(node.size):
+        hold = 0.0
+        for way in range(6):
+            hold += face_cost(grid, faces, voxel, way)
+        decided[voxel] = (node[np.uint64(voxel)] > hold) - (node[np.uint64(voxel)] < -hold)
+
+
+@kernel
+def beside(grid: Lattice, voxel: int, way: int) -> Any:
+    """The neighbour. It is unsigned, which spares each look-up the test for a negative index."""
+    return np.uint64(np.int64(voxel) + grid.strides[way] * ((grid.ways[np.uint64(voxel)] >> way) & 1))
+
+
+@kernel
+def face_cost(grid: Lattice, faces: Faces, voxel: int, way: int) -> float:
+    """The energy of boundary on one face of a voxel, in the node's units: per voxel volume."""
+    other, here = beside(grid, voxel, way), np.uint64(voxel)
+    return faces[way >> 1][here if way & 1 else other] * (other != here) * (1 / grid.spacing[way >> 1])
+
+
+def empty_set(size: int) -> Array:
+    """A set of voxels as bits. It holds no repeats and comes out in memory order, which the processor's cache likes."""
+    return np.zeros(size // 32 + 1, np.uint32)
+
+
+@kernel
+def include(members: Array, voxel: int) -> None:
+    members[np.uint64(voxel) >> np.uint64(5)] |= np.uint32(1 << (np.int64(voxel) & 31))
+
+
+_DE_BRUIJN = 0x077CB531  # times a power of two, its top five bits differ for each power
+_BIT_PLACE = np.argsort([(_DE_BRUIJN << place & 0xFFFFFFFF) >> 27 for place in range(32)])
+
+
+@kernel
+def drain(members: Array, voxels: Array) -> int:
+    """Empty a set into the start of `voxels`, and return how many there were."""
+    count = 0
+    for word in range(members.size):
+        bits = np.int64(members[word])
+        if bits:
+            members[word] = 0
+            while bits:
+                voxels[count] = 32 * word + _BIT_PLACE[((bits & -bits) * _DE_BRUIJN & 0xFFFFFFFF) >> 27]
+                count += 1
+                bits &= bits - 1
+    return count
