@@ -78,7 +78,8 @@ class CaseFiles:
                 labels = labels * known
         inputs = (*(file for image in parts for file in image.files), *filter(None, [self.label]), *self.spared)
         notes = tuple(note for image in parts for note in image.notes)
-        source = Source(main.grid, main.format, main.files, inputs)
+        native = tuple(name for image in parts if _same_voxels(image.grid, main.grid) for name in image.channels)
+        source = Source(main.grid, main.format, main.files, inputs, native)
         return Case(self.name, channels, main.grid, labels, known, self.patient, source, notes)
 
     def _read(self, name: str) -> list[Image]:

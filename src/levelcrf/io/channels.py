@@ -16,6 +16,8 @@ from levelcrf.io.atomic import atomic
 from levelcrf.io.formats import reading
 
 FORMAT_VERSION = 1
+Names = dict[str, list[str]]
+"""For each name in a scan, the models' names that the user has given it, the latest first."""
 
 
 class MissingChannel(InputError):
@@ -34,26 +36,27 @@ class _Versioned(BaseModel):
 
 
 class _Remembered(_Versioned):
-    """For each name in a scan, the models' names that the user has given it, the latest first."""
-
     model_config = ConfigDict(extra="forbid")
-    channels: dict[str, list[str]]
+    channels: Names
 
 
-def match_channels(case: Case, wanted: Sequence[str]) -> Case:
+def match_channels(case: Case, wanted: Sequence[str], remembered: Names | None = None) -> Case:
     """The case with exactly the channels `wanted`, in that order.
 
     Letter case and punctuation are ignored. Other names count only if the user has mapped them, except that a
-    one-channel model takes a one-channel scan of any name.
+    one-channel model takes a one-channel scan of any name. `remembered` stands in for this machine's mappings.
     """
     found = list(case.channels)
-    chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found)
-    return replace(case, channels={name: case.channels[chosen[name]] for name in wanted})
+    chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found, remembered)
+    source = case.source
+    if source is not None:
+        source = replace(source, native=tuple(name for name in wanted if chosen[name] in source.native))
+    return replace(case, channels={name: case.channels[chosen[name]] for name in wanted}, source=source)
 
 
 def remember_channels(mapping: Mapping[str, str]) -> None:
     """Keep, for all later scans, which of a model's channels each name in a scan stands for."""
-    known = _remembered()
+    known = remembered_channels()
     targets = {_key(name) for name in mapping.values()}
     for found, wanted in mapping.items():
         # This answer replaces any earlier one for the same model, and leaves those for other models.
@@ -65,12 +68,12 @@ def remember_channels(mapping: Mapping[str, str]) -> None:
         draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
 
 
-def _choose(case: str, wanted: Sequence[str], found: Sequence[str]) -> dict[str, str]:
+def _choose(case: str, wanted: Sequence[str], found: Sequence[str], remembered: Names | None) -> dict[str, str]:
     chosen = {name: own for name in wanted for own in found if _key(own) == _key(name)}
     chosen |= {name: name for name in wanted if name in found}
     if len(chosen) < len(wanted):
         spare = {_key(own): own for own in found if own not in chosen.values()}
-        for key, targets in reversed(_remembered().items()):
+        for key, targets in reversed((remembered_channels() if remembered is None else remembered).items()):
             name = next((name for target in targets for name in wanted if _key(name) == target), None)
             if key in spare and name is not None:
                 chosen.setdefault(name, spare[key])
@@ -93,7 +96,8 @@ def _file() -> Path:
     return Path(os.environ.get("LEVELCRF_CONFIG") or user_config_path("levelcrf")) / "channels.json"
 
 
-def _remembered() -> dict[str, list[str]]:
+def remembered_channels() -> Names:
+    """The mappings kept in the user's config folder."""
     path = _file()
     if not path.exists():
         return {}

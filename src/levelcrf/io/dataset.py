@@ -14,7 +14,7 @@ from levelcrf.io.folders import cases_in, one_case
 from levelcrf.io.formats import format_of, in_number_order, stem
 from levelcrf.io.names import is_label, shared_prefix
 
-__all__ = ["CaseFiles", "case_from_files", "load_dataset"]
+__all__ = ["CaseFiles", "case_from_files", "load_dataset", "patient_in"]
 
 
 def load_dataset(
@@ -58,7 +58,7 @@ def load_dataset(
         replace(
             case,
             name=name,
-            patient=case.patient if patient is None else _patient(patient, case.name),
+            patient=case.patient if patient is None else patient_in(patient, case.name),
             label=case.label if labels else None,
             spared=(*case.spared, *filter(None, [case.label])),
             unlabelled=unlabelled,
@@ -91,7 +91,8 @@ def _absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
-def _patient(pattern: str, name: str) -> str:
+def patient_in(pattern: str, name: str) -> str:
+    """The pattern's first group in a case's name, or else its whole match."""
     try:
         match = re.search(pattern, name)
     except re.error as error:

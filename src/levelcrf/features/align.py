@@ -1,0 +1,170 @@
+"""Bringing a case's channels into line when the patient moved between series."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from levelcrf.case import Case
+from levelcrf.errors import InputError
+from levelcrf.features.intensity import Levels
+from levelcrf.io.formats import LPS
+from levelcrf.io.images import darkest, finite
+from levelcrf.volume import Array, Grid, Volume, bounding_box
+
+POINTS = 10_000
+BINS = 16
+NUDGE = 1 / 80  # of the body's size: about 2 mm in a head
+LEAST_SHARED = 0.05  # nats of mutual information beyond chance
+MOST_TURN = 30  # degrees
+
+
+def align_channels(case: Case) -> Case:
+    """The case with each channel moved rigidly onto the reference. Those in line already are left as they are.
+
+    The reference is the first channel that is stored on the case's grid, so a mask lies right on that file. Single
+    slices and slabs of a few are too thin to align, and are taken as they are.
+    """
+    if len(case.channels) < 2 or min(case.grid.shape) < 8:
+        return case
+    native = case.source.native if case.source else ()
+    first, *others = sorted(case.channels, key=lambda name: name not in native)
+    volumes = {name: Volume(data, case.grid).upright() for name, data in case.channels.items()}
+    probe = _Probe.of(volumes[first])
+    channels = dict(case.channels)
+    for name in others:
+        moving = volumes[name]
+        if probe is None or probe.in_line(moving, np.eye(4)):
+            continue
+        motion = _register(volumes[first], moving, probe)
+        if motion is None or not probe.in_line(moving, motion):
+            raise InputError(
+                f"{case.name}: the channel {name} could not be aligned with {first}. Check that both show the same "
+                "part of the same patient."
+            )
+        if probe.travel(motion) > probe.nudge / 4:
+            data = finite(moving.data)
+            moved = Volume(data, replace(moving.grid, affine=np.linalg.solve(motion, moving.grid.affine)))
+            channels[name] = moved.on(moving.grid, fill=darkest(data)).on(case.grid).data
+    return replace(case, channels=channels)
+
+
+@dataclass(frozen=True, eq=False)
+class _Probe:
+    """Fixed points in and round the reference's body, in millimetres, and the reference's grey level at each."""
+
+    points: Array
+    levels: Array
+    nudge: float
+
+    @classmethod
+    def of(cls, reference: Volume) -> _Probe | None:
+        """None if the reference is blank."""
+        steps = np.maximum(np.array(reference.grid.shape) // 40, 1)
+        glance = reference.data[:: steps[0], :: steps[1], :: steps[2]].astype(np.float32)
+        box = bounding_box(Levels.of(glance, ct=False).tissue(glance), margin=1)
+        low, high = np.array([(part.start, part.stop - 1) for part in box]).T * steps
+        indices = np.random.default_rng(0).uniform(low, high, (POINTS, 3))
+        indices = indices[np.argsort(indices[:, 0])]  # neighbours in memory are read faster
+        points = reference.grid.affine @ np.vstack([indices.T, np.ones(POINTS)])
+        levels = _grey_levels(_sample(reference, points))
+        size = float(((high - low) * reference.grid.spacing).max())
+        return cls(points, levels, max(NUDGE * size, 1.5 * min(reference.grid.spacing))) if levels.any() else None
+
+    @property
+    def centre(self) -> Array:
+        return self.points[:3].mean(axis=1)
+
+    def travel(self, motion: Array) -> float:
+        """How far a motion takes the points, as a root mean square in millimetres."""
+        return float(np.linalg.norm(motion @ self.points - self.points) / np.sqrt(POINTS))
+
+    def in_line(self, moving: Volume, motion: Array) -> bool:
+        """Whether the channel, after `motion`, says more about the reference than after any small shift or turn."""
+        levels = _grey_levels(_sample(moving, motion @ self.points))
+        if not levels.any():
+            return True  # a blank channel has no wrong place
+        shared = self._shared(levels)
+        if shared < self._shared(np.roll(levels, POINTS // 2)) + LEAST_SHARED:
+            return False
+        return all(
+            self._shared(_grey_levels(_sample(moving, motion @ nudge @ self.points))) < shared
+            for nudge in self._nudges(moving.grid)
+        )
+
+    def _nudges(self, grid: Grid) -> list[Array]:
+        radius = self.points[:3].std(axis=1).max() * np.sqrt(2)
+        axes = (grid.affine[:3, :3] / grid.spacing).T
+        nudges = []
+        for step in (*axes * self.nudge, *axes * -self.nudge):
+            shift, turn = np.eye(4), np.eye(4)
+            shift[:3, 3] = step
+            turn[:3, :3] = Rotation.from_rotvec(step / radius).as_matrix()
+            turn[:3, 3] = self.centre - turn[:3, :3] @ self.centre
+            nudges += [shift, turn]
+        return nudges
+
+    def _shared(self, levels: Array) -> float:
+        """Mutual information with the reference, in nats."""
+        joint = np.bincount(self.levels * BINS + levels, minlength=BINS**2).reshape(BINS, BINS) / POINTS
+        apart = np.outer(joint.sum(axis=1), joint.sum(axis=0))
+        return float(joint[joint > 0] @ np.log(joint[joint > 0] / apart[joint > 0]))
+
+
+def _sample(volume: Volume, points: Array) -> Array:
+    indices = (np.linalg.inv(volume.grid.affine) @ points)[:3]
+    return finite(ndimage.map_coordinates(volume.data, indices, np.float32, order=1, mode="nearest"))
+
+
+def _grey_levels(values: Array) -> Array:
+    low, high = np.percentile(values, [0.5, 99.5])
+    return ((values - low) * (BINS / ((high - low) or np.inf))).clip(0, BINS - 1).astype(np.intp)
+
+
+def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array | None:
+    """The rigid motion from a place in `fixed` to the same anatomy in `moving`, or None if no likely one is found."""
+    import SimpleITK as sitk
+
+    from levelcrf.io.itk import to_itk
+
+    def working(volume: Volume) -> sitk.Image:
+        grid = volume.grid.respaced(np.maximum(volume.grid.spacing, 0.9 * probe.nudge).tolist())
+        data = Volume(finite(volume.data), volume.grid).on(grid).data.astype(np.float32)
+        return to_itk(Volume(data.clip(*np.percentile(data, [0.1, 99.9]).tolist()), grid))
+
+    transform = sitk.Euler3DTransform()
+    transform.SetCenter((LPS[:3, :3] @ probe.centre).tolist())
+    images = working(fixed), working(moving)
+    method = sitk.ImageRegistrationMethod()
+    method.SetMetricAsMattesMutualInformation(32)
+    method.SetMetricSamplingStrategy(method.RANDOM)
+    shrinks = (4, 2, 1)
+    shares = [min(1.0, 40_000 * shrink**3 / images[0].GetNumberOfPixels()) for shrink in shrinks]
+    method.SetMetricSamplingPercentagePerLevel(shares, seed=1)
+    method.MetricUseFixedImageGradientFilterOff()
+    method.MetricUseMovingImageGradientFilterOff()
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetShrinkFactorsPerLevel(shrinks)
+    method.SetSmoothingSigmasPerLevel([2 * probe.nudge, probe.nudge, 0])
+    method.SetOptimizerAsRegularStepGradientDescent(
+        probe.nudge,
+        probe.nudge / 100,
+        100,
+        gradientMagnitudeTolerance=1e-9,
+    )
+    radius = probe.nudge / NUDGE / 2
+    method.SetOptimizerScales([radius**2] * 3 + [1.0] * 3)
+    method.SetInitialTransform(transform, inPlace=True)
+    method.SetNumberOfWorkUnits(1)  # sums in a fixed order, so that every run gives the same answer
+    try:
+        method.Execute(*images)
+    except RuntimeError:
+        return None
+    motion = np.eye(4)
+    motion[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
+    motion[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
+    turn = np.degrees(Rotation.from_matrix(motion[:3, :3]).magnitude())
+    return LPS @ motion @ LPS if turn < MOST_TURN else None
