@@ -24,6 +24,8 @@ class Source:
     """The files of that channel. A series is in slice order."""
     inputs: tuple[Path, ...] = ()
     """Every file or folder that the case was read from, labels included. None may be overwritten."""
+    native: tuple[str, ...] = ()
+    """The channels that were stored on that grid. Others are aligned to the first of these."""
 
 
 @dataclass(frozen=True, eq=False)

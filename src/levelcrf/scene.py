@@ -13,7 +13,8 @@ from levelcrf.energy import Energy, Regions
 from levelcrf.errors import InputError
 from levelcrf.features.scan import Scan
 from levelcrf.segmentation import Segmentation
-from levelcrf.settings import EvolveSettings, Solver, Start, Tuning
+from levelcrf.settings import EvolveSettings, ShapeForm, Solver, Start, Tuning
+from levelcrf.shape.prior import ShapePrior
 from levelcrf.shape.term import ShapeTerm
 from levelcrf.solvers.graph_cut import graph_cut
 from levelcrf.solvers.level_set import converge
@@ -33,6 +34,20 @@ class Evidence:
     regions: Regions | None = None
     shape: ShapeTerm | None = None
     fixed: Array | None = None
+
+    def with_prior(self, prior: ShapePrior | None, scan: Scan, form: ShapeForm) -> Evidence:
+        shape = None if prior is None else ShapeTerm(prior, prior.place(scan.body, scan.spacing), form)
+        return replace(self, shape=shape)
+
+    def start(self, scan: Scan, start: Start = "outline") -> Mask:
+        """Inside the outline or the aligned prior. Where the body fills the view, the prior stands in for it."""
+        if start not in ("outline", "prior"):
+            raise InputError(f"There is no start called {start!r}: choose outline or prior.")
+        if self.shape is not None and (start == "prior" or scan.fills_view):
+            return self.shape.distance(scan.grid.shape, scan.spacing) > 0
+        if start == "prior":
+            raise InputError("This model has no shape prior to start from.")
+        return scan.body
 
     def energy(self, tuning: Tuning, spacing: Sequence[float], edge_scale: float = 1.0) -> Energy:
         weight = np.float32(tuning.smoothness * edge_scale)
@@ -76,21 +91,16 @@ class Scene:
 
     def energy(self, index: int = 0) -> Energy:
         structure = self.structures[index]
-        return self.evidence[index].energy(structure.tuning, self.grid.spacing, structure.edge_scale)
+        return self.evidence[index].energy(structure.tuning, self.scan.spacing, structure.edge_scale)
 
     def start(self, index: int = 0, start: Start | Array = "outline") -> Mask:
         """Where a structure's contour begins: the outline, the aligned prior, or a painting on the case's grid."""
-        structure, shape = self.structures[index], self.evidence[index].shape
         if not isinstance(start, str):
             painted = start.reshape(self.case.grid.shape)
-            painted = painted == structure.label if len(self.structures) > 1 else painted != 0
+            painted = painted == self.structures[index].label if len(self.structures) > 1 else painted != 0
             share = Volume(painted, self.case.grid).on(self.grid).data
             return share >= min(0.5, share.max()) if share.any() else np.zeros(self.grid.shape, bool)
-        if shape is not None and (start == "prior" or self.scan.fills_view):
-            return shape.distance(self.grid.shape, self.grid.spacing) > 0
-        if start == "prior":
-            raise InputError("This model has no shape prior to start from.")
-        return self.scan.body
+        return self.evidence[index].start(self.scan, start)
 
     def solve(
         self, solver: Solver = "level-set", start: Start | Array = "outline", settings: EvolveSettings | None = None
@@ -112,7 +122,7 @@ class Scene:
         upright = self.case.grid.upright()
         painted = np.zeros(upright.shape, np.uint8)
         near = self.grid.crop(bounding_box(np.any([phi > 0 for phi in phis], axis=0), margin=1))
-        box = _box_over(near, upright)
+        box = upright.under(near)
         patch, found = upright.crop(box), painted[box]
         strongest = np.full(patch.shape, -np.inf, np.float32)
         for structure, evidence, phi in zip(self.structures, self.evidence, phis, strict=True):
@@ -126,19 +136,8 @@ class Scene:
         if self.strokes is not None:
             drawn = self.strokes > 0
             labels.data[drawn] = np.where(self.strokes[drawn] == BACKGROUND, 0, self.strokes[drawn])
-        empty = [
-            f"{self.case.name}: no {structure.name} was found; the result is empty."
-            for structure in self.structures
-            if not (painted == structure.label).any()
-        ]
-        doubt = 1.0 if empty else max(map(_doubt, self.evidence, phis))
-        return Segmentation(labels, self.structures, (*self.warnings, *empty), doubt)
-
-
-def _box_over(part: Grid, whole: Grid) -> tuple[slice, ...]:
-    """The voxels of `whole` under a parallel grid."""
-    ends = part.to(whole)[:3] @ np.array([[-0.5, -0.5, -0.5, 1], [*(size - 0.5 for size in part.shape), 1]]).T
-    return tuple(slice(max(int(np.floor(first)), 0), int(np.ceil(last)) + 1) for first, last in ends)
+        doubt = max(map(_doubt, self.evidence, phis))
+        return Segmentation.checked(self.case.name, labels, self.structures, self.warnings, doubt)
 
 
 def _doubt(evidence: Evidence, phi: Floats) -> float:

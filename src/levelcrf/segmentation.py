@@ -1,5 +1,8 @@
 """A finished answer, on the grid of its case."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from levelcrf.structure import Structure
@@ -26,6 +29,18 @@ class Segmentation:
     structures: tuple[Structure, ...]
     warnings: tuple[str, ...] = ()
     doubt: float = 0.0
+
+    @classmethod
+    def checked(
+        cls, case: str, labels: Volume, structures: tuple[Structure, ...], warnings: Sequence[str], doubt: float
+    ) -> Segmentation:
+        """A result that names each structure that came out empty."""
+        empty = [
+            f"{case}: no {structure.name} was found; the result is empty."
+            for structure in structures
+            if not (labels.data == structure.label).any()
+        ]
+        return cls(labels, structures, (*warnings, *empty), 1.0 if empty else doubt)
 
     @property
     def mask(self) -> Mask:

@@ -96,6 +96,6 @@ class TrainSettings(Settings):
         description="Scans are brought to this. Lower it for finer outlines and slower work. Chosen if not given.",
     )
     folds: int = Field(
-        3, ge=2, le=10, title="Validation folds", description="Training patients are split this many ways."
+        4, ge=2, le=10, title="Validation folds", description="Training patients are split this many ways."
     )
     seed: int = Field(0, ge=0, title="Random seed", description="The same data and seed give the same model.")

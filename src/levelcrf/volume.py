@@ -85,6 +85,11 @@ class Grid:
         """The 4x4 matrix that takes an index here to an index in `other`."""
         return np.linalg.solve(other.affine, self.affine)
 
+    def under(self, part: Grid) -> Box:
+        """The voxels here that a parallel grid touches."""
+        ends = part.to(self)[:3] @ np.array([[-0.5, -0.5, -0.5, 1], [*(size - 0.5 for size in part.shape), 1]]).T
+        return tuple(slice(max(int(np.floor(first)), 0), int(np.ceil(last)) + 1) for first, last in ends)
+
     def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same order."""
         drift = np.abs(self.to(other) - np.eye(4))[:3] @ [*(size - 1 for size in self.shape), 1]

@@ -1,6 +1,9 @@
 """A case as a model sees it."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+from scipy import ndimage
 
 from levelcrf.volume import Array, Floats, Grid, Mask
 
@@ -12,8 +15,12 @@ class Scan:
     Attributes
     ----------
     image
-        Shape (channels, z, y, x). CT is in hundreds of Hounsfield units; anything else is scaled so that ordinary
-        tissue is near 1 and air is 0.
+        Shape (channels, z, y, x). CT is in hundreds of Hounsfield units. In anything else the tissue has median 0
+        and an interquartile range of 1.
+    grid
+        Where the voxels lie in the case's space.
+    spacing
+        What the maths uses. It is the grid's, unless only one of the case and the model knows its millimetres.
     body
         Inside the outline. Where the body fills the view, this is everything.
     depth
@@ -23,9 +30,15 @@ class Scan:
     names: tuple[str, ...]
     image: Floats
     grid: Grid
+    spacing: tuple[float, ...]
     body: Mask
     depth: Floats
     fills_view: bool
+
+    @cached_property
+    def reach(self) -> Mask:
+        """Where a structure may lie: the body, and a voxel beyond in case the outline is tight."""
+        return self.body if self.fills_view else ndimage.binary_dilation(self.body)
 
 
 @dataclass(frozen=True, eq=False)

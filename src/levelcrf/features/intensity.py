@@ -1,0 +1,68 @@
+"""Putting intensities on a scale that is the same from scan to scan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from levelcrf.volume import Array, Floats, Mask
+
+AIR_HU, SKIN_HU, METAL_HU = -1000, -400, 2000
+HU_PER_UNIT = 100
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Where one channel's air ends and its tissue begins.
+
+    `blank` is the constant that fills the part with no image, such as all round a stripped brain. After z-scoring
+    it can lie anywhere in the range of the tissue.
+    """
+
+    ct: bool
+    air: float
+    skin: float
+    blank: float = np.nan
+
+    @classmethod
+    def of(cls, channel: Array, ct: bool) -> Levels:
+        if ct:
+            return cls(True, AIR_HU, SKIN_HU)
+        values, counts = np.unique(np.append(channel[:, [0, -1]], channel[:, :, [0, -1]]), return_counts=True)
+        blank = values[counts.argmax()] if counts.max() > 0.3 * counts.sum() else np.nan
+        imaged = channel[np.isfinite(channel) & (channel != blank)]
+        if not imaged.size or imaged.min() == imaged.max():  # a drawing in two tones: the blank is its dark one
+            imaged = channel[np.isfinite(channel)]
+            blank = np.nan
+        air, bright = np.percentile(imaged, [0.1, 98]).tolist() if imaged.size else (0.0, 0.0)
+        return cls(False, air, air + 0.07 * (bright - air), blank)
+
+    def imaged(self, channel: Array) -> Mask:
+        return np.isfinite(channel) & (channel != self.blank)
+
+    def tissue(self, channel: Array) -> Mask:
+        return self.imaged(channel) & (channel > self.skin)
+
+    def cleaned(self, channel: Array) -> Floats:
+        """The channel with air wherever it has no image."""
+        values = channel.astype(np.float32, order="C")
+        np.copyto(values, self.air, where=~self.imaged(channel))
+        return values.clip(AIR_HU, METAL_HU, out=values) if self.ct else values
+
+    def normalised(self, channel: Floats, body: Mask) -> Floats:
+        """CT in hundreds of Hounsfield units; anything else less its tissue's median, over its tissue's spread."""
+        if self.ct:
+            return channel / HU_PER_UNIT
+        tissue = channel[body & (channel > self.skin)]
+        low, middle, high = np.percentile(tissue if tissue.size else channel, [25, 50, 75]).tolist()
+        return (channel - middle) / (max(high - low, 0.02 * (middle - self.air)) or 1.0)
+
+
+def looks_like_ct(channel: Array) -> bool:
+    """Whether the values could be Hounsfield units: fat or air well below zero, and much soft tissue near it."""
+    values = channel[np.isfinite(channel)]
+    tissue = values[values > SKIN_HU]
+    if not tissue.size:
+        return False
+    return bool(np.percentile(values, 0.5) < -40 and tissue.max() > 60 and (np.abs(tissue) < 200).mean() > 0.35)

@@ -1,0 +1,70 @@
+"""The `.levelcrf` file: a zip of `model.json` and numbered `.npy` arrays."""
+
+import hashlib
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from levelcrf.errors import InputError
+from levelcrf.io.atomic import atomic
+from levelcrf.stored import Stored
+from levelcrf.volume import Array
+
+VERSION = 1
+MAX_BYTES = 512 << 20
+
+S = TypeVar("S", bound=Stored)
+
+
+def write(path: Path, model: Stored) -> None:
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, content in _members(model).items():
+            # A bare ZipInfo carries no date, so equal models make equal files.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+def fingerprint(model: Stored) -> str:
+    return hashlib.sha256(b"".join(_members(model).values())).hexdigest()
+
+
+def read(path: Path, kind: type[S]) -> S:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{path}: it unpacks to over {MAX_BYTES >> 20} MiB, which no model does.")
+            content = json.loads(archive.read("model.json"))
+            if content["version"] > VERSION:
+                raise InputError(f"{path}: this model is from a newer napari-levelcrf. Upgrade to open it.")
+            arrays = [_array(archive.read(f"{number}.npy")) for number in range(content["arrays"])]
+        return kind.model_validate(content["model"], context=arrays)
+    except InputError:
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"{path}: the model cannot be opened ({error.strerror}).") from error
+    except Exception as error:  # zipfile, zlib, json, numpy and pydantic each have their own words for damage
+        raise InputError(f"{path}: this is not a model file, or it is damaged.") from error
+
+
+def _members(model: Stored) -> dict[str, bytes]:
+    arrays: list[Array] = []
+    fields = model.model_dump(mode="json", context=arrays)
+    members = {"model.json": json.dumps({"version": VERSION, "arrays": len(arrays), "model": fields}).encode()}
+    for number, array in enumerate(arrays):
+        np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+        members[f"{number}.npy"] = buffer.getvalue()
+    return members
+
+
+def _array(content: bytes) -> Array:
+    """Unlike `np.load`, this allocates no more than the bytes that are there, whatever the header claims."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    array = np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).copy()
+    if not np.isfinite(array).all():
+        raise ValueError("an array holds NaN or infinity")
+    return array

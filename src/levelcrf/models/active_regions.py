@@ -1,0 +1,91 @@
+"""The paper's generative baseline: Parzen histograms of each region, and a gradient edge weight (Eq. 2)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from levelcrf.energy import next_along
+from levelcrf.features.filters import slope
+from levelcrf.features.paper import paper_names
+from levelcrf.features.scan import Example, Scan
+from levelcrf.models.learner import HeldOut, Weights, bounded, refit_by_fold
+from levelcrf.models.linear import PaperFeatures
+from levelcrf.scene import Evidence
+from levelcrf.settings import TrainSettings
+from levelcrf.stored import StoredArray
+from levelcrf.volume import Array
+from levelcrf.work import Progress, in_parallel, part
+
+BINS, SPAN = 128, 8.0  # the histograms reach SPAN standard deviations each way
+WINDOW = 1.0  # the Parzen window's width, in bins
+ALPHAS = (0.0, 1.0, 5.0, 25.0)
+
+
+class ActiveRegions(PaperFeatures):
+    """`log_ratio` is log p₁ − log p₂ by structure, feature and bin. Eq. 2's ν is the structure's `edge_scale`."""
+
+    kind: Literal["active-regions"] = "active-regions"
+    log_ratio: StoredArray
+    alpha: float = 1.0
+
+    @classmethod
+    def fit(
+        cls,
+        examples: Sequence[Example],
+        structures: int,
+        folds: Sequence[Sequence[int]],
+        settings: TrainSettings,
+        progress: Progress,
+    ) -> tuple[Self, HeldOut]:
+        base = cls.standard(examples, settings.symmetry)
+
+        def count(example: Example) -> Array:
+            """Shape (background and structures, features, bins)."""
+            known = (example.target >= 0) & example.scan.reach
+            cells = example.target[known].astype(int) * BINS + _bins(base.maps(example.scan)[:, known])
+            counts = [np.bincount(row, minlength=(structures + 1) * BINS).reshape(-1, BINS) for row in cells]
+            return np.stack(counts, axis=1).astype(float)
+
+        counts = in_parallel(count, examples, part(progress, 0, 0.8), "Computing features")
+
+        def fit(chosen: Sequence[int]) -> Self:
+            total = np.sum([counts[index] for index in chosen], axis=0)
+            log_ratio = _log_density(total[1:]) - _log_density(total.sum(axis=0) - total[1:])
+            return cls(**dict(base), log_ratio=log_ratio.astype(np.float32))
+
+        return refit_by_fold(fit, examples, folds, part(progress, 0.8, 1))
+
+    def alternatives(self) -> list[Self]:
+        return [self.model_copy(update={"alpha": alpha}) for alpha in ALPHAS]
+
+    def adapted(self, evidence: Evidence, scan: Scan) -> Evidence:
+        return Evidence(evidence.node, self._edge(scan))
+
+    def evidence(self, scan: Scan) -> list[Evidence]:
+        bins, edge = _bins(self.maps(scan)), self._edge(scan)
+        nodes = (np.sum([t[b] for t, b in zip(tables, bins, strict=True)], axis=0) for tables in self.log_ratio)
+        return [Evidence(bounded(node, scan), edge) for node in nodes]
+
+    def weights(self, channels: Sequence[str]) -> list[Weights]:
+        """A histogram has no weight, so each feature shows how far its log-ratio ranges."""
+        names = paper_names(channels, self.symmetry)
+        edge = {"gradient (α)": self.alpha}
+        return [Weights(dict(zip(names, np.ptp(t, axis=1).tolist(), strict=True)), edge) for t in self.log_ratio]
+
+    def _edge(self, scan: Scan) -> tuple[Array, ...]:
+        steepness = np.sqrt(np.sum([slope(channel, scan.spacing) ** 2 for channel in scan.image], axis=0))
+        g = 1 / (1 + self.alpha * steepness)
+        return tuple((g + next_along(g, axis)) / 2 for axis in range(3))
+
+
+def _bins(values: Array) -> Array:
+    return ((values / SPAN + 1) * (BINS / 2)).clip(0, BINS - 1).astype(np.uint8)
+
+
+def _log_density(counts: Array) -> Array:
+    density = gaussian_filter1d(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1), WINDOW, mode="reflect")
+    return np.log(density + 1e-5)

@@ -1,0 +1,98 @@
+"""Choosing the balance of the node, edge and shape terms on training patients that the potentials did not see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from levelcrf.features.scan import Example
+from levelcrf.models.learner import Learner
+from levelcrf.scene import Evidence
+from levelcrf.settings import EvolveSettings, Tuning
+from levelcrf.solvers.level_set import converge
+from levelcrf.study.metrics import dice
+from levelcrf.volume import Mask
+from levelcrf.work import Progress, in_parallel, part
+
+EDGES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # the mean cost of a face, in log-odds of one voxel
+BIASES = (-8.0, -6.0, -4.0, -3.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
+BETAS = {"signed": (0.0, 0.05, 0.15, 0.4, 1.0, 3.0), "squared": (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)}
+WORTH = 0.001  # a smaller gain in mean Dice is taken for noise
+SETTINGS = EvolveSettings(max_steps=400)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One structure in one held-out scan. `start` is None where the contour may start from the evidence."""
+
+    example: Example
+    evidence: Evidence
+    truth: Mask
+    start: Mask | None
+
+
+@dataclass(frozen=True)
+class Balance:
+    learner: Learner
+    edge_scale: float
+    bias: float = 0.0
+    beta: float = 0.0
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(beta=self.beta, bias=self.bias)
+
+    def score(self, trials: Sequence[Trial], progress: Progress) -> float:
+        """The level set's mean Dice, over the voxels whose label is known."""
+
+        def one(trial: Trial) -> float:
+            scan, known = trial.example.scan, trial.example.target >= 0
+            energy = self.learner.adapted(trial.evidence, scan).energy(self.tuning, scan.spacing, self.edge_scale)
+            start = energy.node > 0 if trial.start is None else trial.start
+            return dice(converge(energy, start, SETTINGS).mask & known, trial.truth)
+
+        return float(np.mean(in_parallel(one, trials, progress, "Balancing the terms")))
+
+
+def usual_balance(learner: Learner, trials: Sequence[Trial]) -> Balance:
+    """A face costs on average as much as one voxel's unit of log-odds."""
+    costs = [
+        np.mean([edge[trial.truth].mean() for edge in learner.adapted(trial.evidence, trial.example.scan).edge[1:]])
+        / min(trial.example.scan.spacing[1:])
+        for trial in trials
+    ]
+    return Balance(learner, 1 / max(float(np.mean(costs)), 1e-6))
+
+
+def choose_balance(
+    learner: Learner, trials: Sequence[Trial], as_learned: bool, alternatives: Sequence[Learner], progress: Progress
+) -> tuple[Balance, float]:
+    """Climb each setting in turn. With `as_learned`, as in the paper, only β is chosen."""
+    best = Balance(learner, 1.0) if as_learned else usual_balance(learner, trials)
+    unit = best.edge_scale
+    shape = trials[0].evidence.shape
+    ladders = {} if as_learned else {"bias": BIASES, "edge_scale": tuple(unit * edge for edge in EDGES)}
+    if shape is not None:
+        ladders["beta"] = BETAS[shape.form]
+    top = best.score(trials, part(progress, 0, 0.1))
+    for turn, (name, ladder) in enumerate(ladders.items(), 1):
+        here = ladder.index(getattr(best, name))
+        for way in (1, -1):
+            moved = False
+            for value in ladder[here + 1 :] if way > 0 else ladder[:here][::-1]:
+                candidate = replace(best, **{name: value})
+                score = candidate.score(trials, part(progress, turn / 5, turn / 5))
+                if score > top + WORTH:
+                    best, top, moved = candidate, score, True
+                elif top > 0.05 and not (as_learned and not moved):  # an empty result says nothing of the way to go
+                    break
+            if moved:
+                break
+    for other in alternatives if len(alternatives) > 1 else ():
+        scale = usual_balance(other, trials).edge_scale * best.edge_scale / usual_balance(best.learner, trials).edge_scale
+        candidate = replace(best, learner=other, edge_scale=scale)
+        if (score := candidate.score(trials, part(progress, 0.9, 0.9))) > top + WORTH:
+            best, top = candidate, score
+    return best, top

@@ -1,0 +1,232 @@
+"""Bringing every case to the same form: the channels, outline, spacing and scale that a model was trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from levelcrf.case import Case
+from levelcrf.errors import InputError
+from levelcrf.features.align import align_channels
+from levelcrf.features.brain import brain_mask, has_skull
+from levelcrf.features.intensity import Levels, looks_like_ct
+from levelcrf.features.outline import depth_inside, find_body
+from levelcrf.features.scan import Example, Scan
+from levelcrf.io.channels import match_channels
+from levelcrf.settings import TrainSettings
+from levelcrf.stored import Stored
+from levelcrf.structure import Structure
+from levelcrf.volume import Array, Grid, Mask, Volume, bounding_box
+
+GLANCE_VOXELS = 600_000  # the outline is found on about this many
+USUAL_VOXELS = 550_000  # a working grid that is quick to solve on
+USUAL_PIXELS = 300_000
+FINE_VOXELS = 4_000_000  # the most that a thin structure may ask for
+MAX_VOXELS = 40_000_000
+
+Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=3, max_length=3)]
+
+
+class Frame(Stored):
+    """What a model expects of a scan.
+
+    Attributes
+    ----------
+    ct
+        Whether each channel is in Hounsfield units.
+    spacing, extent
+        The working spacing and the usual size of the body's box, along the upright axes.
+    measured
+        Whether those are millimetres. Otherwise they are pixels.
+    outlined
+        Whether the training scans had an outline that held their labels. Otherwise the whole view is used.
+    stripped
+        Whether they were brains with no skull.
+    """
+
+    channels: tuple[str, ...] = Field(min_length=1)
+    ct: tuple[bool, ...]
+    spacing: Lengths
+    extent: Lengths
+    planar: bool
+    measured: bool
+    outlined: bool
+    stripped: bool
+
+    @classmethod
+    def survey(
+        cls, cases: Sequence[Case], structures: Sequence[Structure], settings: TrainSettings, total: int
+    ) -> Frame:
+        """Choose the frame from a few of the `total` training cases."""
+        names = tuple(cases[0].channels)
+        cases = [match_channels(case, names).upright() for case in cases]
+        ct = tuple(all(looks_like_ct(_thinned(case).channels[name]) for case in cases) for name in names)
+        glances = [_Glance.at(case, ct) for case in cases]
+        targets = [target_of(case, structures) for case in cases]
+        outlined = all(glance.holds(Volume(t > 0, c.grid)) for glance, t, c in zip(glances, targets, cases, strict=True))
+        boxes = [glance.box(case.grid) if outlined else case.grid for glance, case in zip(glances, cases, strict=True)]
+        extent = np.median([np.multiply(box.shape, box.spacing) for box in boxes], axis=0)
+        native = np.median([case.grid.spacing for case in cases], axis=0)
+        planar = all(case.grid.planar for case in cases)
+        if settings.spacing:
+            finest = settings.spacing
+        else:
+            thickness = np.median([_thickness(t, c.grid) for t, c in zip(targets, cases, strict=True)])
+            # A few scans leave time for a finer grid.
+            usual = (USUAL_PIXELS if planar else USUAL_VOXELS) * max(1, 3 / total)
+            finest = min(_spacing_for(usual, extent, native), thickness / 3)
+            finest = max(finest, _spacing_for(FINE_VOXELS, extent, native))
+        return cls(
+            channels=names,
+            ct=ct,
+            spacing=tuple(np.maximum(native, finest).round(3).tolist()),
+            extent=tuple(extent.tolist()),
+            planar=planar,
+            measured=all(case.grid.measured for case in cases),
+            outlined=outlined,
+            stripped=settings.brain and not planar and not any(has_skull(case) for case in cases),
+        )
+
+    def scan(self, case: Case) -> Scan:
+        """The case as the model sees it."""
+        if case.grid.planar != self.planar:
+            have, want = ("one slice", "volumes") if case.grid.planar else ("a volume", "single slices")
+            raise InputError(f"{case.name}: this is {have}, but the model is for {want}.")
+        case = match_channels(replace(case, labels=None, known=None), self.channels).upright()
+        given = case.grid
+        case = align_channels(replace(case, grid=_stretched(given, self._units(case))))
+        if self.stripped and has_skull(case):
+            brain = brain_mask(case)
+            case = replace(case, channels={k: np.where(brain, v, np.float32("nan")) for k, v in case.channels.items()})
+        glance = _Glance.at(case, self.ct)
+        outline = glance.body if self.outlined else None
+        box = case.grid if outline is None else glance.box(case.grid)
+        grid = box.respaced(self.spacing)
+        if np.prod(grid.shape, dtype=float) > MAX_VOXELS:
+            size = " x ".join(f"{length:.0f}" for length in np.multiply(box.shape, box.spacing))
+            raise InputError(
+                f"{case.name}: the scan spans {size}, which is over {MAX_VOXELS:,} voxels at this model's spacing. "
+                "Check its spacing, or crop it."
+            )
+        body = np.ones(grid.shape, bool) if outline is None else outline.on(grid).data > 0.3
+        image = [
+            levels.normalised(Volume(levels.cleaned(channel), box).on(grid).data, body)
+            for levels, channel in zip(glance.levels, case.on(box).channels.values(), strict=True)
+        ]
+        placed = replace(grid, affine=given.affine @ grid.to(case.grid))
+        depth = depth_inside(body, grid.spacing)
+        return Scan(self.channels, np.stack(image), placed, grid.spacing, body, depth, fills_view=outline is None)
+
+    def example(self, case: Case, structures: Sequence[Structure], stretch: bool) -> Example:
+        """The case as a training example."""
+        scan = self.scan(case)
+        full = Volume(target_of(case, structures, stretch), case.grid).upright()
+        box = full.grid.crop(full.grid.under(scan.grid))
+        target = np.full(scan.grid.shape, -1, np.int8)
+        most = np.zeros(scan.grid.shape, np.float32)
+        # Each working voxel takes the commonest known label in it, so that a thin stroke survives.
+        for value in range(len(structures) + 1):
+            share = Volume(full.data == value, full.grid).on(box).on(scan.grid).data
+            target[share > most] = value
+            most = np.maximum(most, share)
+        return Example(scan, target, case.patient)
+
+    def complaints(self, case: Case) -> list[str]:
+        """Channels that are plainly of another modality."""
+        channels = _thinned(match_channels(case, self.channels).upright()).channels
+        return [
+            f"{name} is not CT in Hounsfield units"
+            for (name, channel), ct in zip(channels.items(), self.ct, strict=True)
+            if ct and not looks_like_ct(channel)
+        ]
+
+    def _units(self, case: Case) -> Array:
+        """What to multiply the case's lengths by, where only one of it and the model knows its millimetres."""
+        if case.grid.measured == self.measured:
+            return np.ones(3)
+        box = _Glance.at(case, self.ct).box(case.grid) if self.outlined else case.grid
+        ratio = np.divide(self.extent, np.multiply(box.shape, box.spacing))
+        in_plane = np.sqrt(ratio[1] * ratio[2])
+        return np.array([1 if self.planar else ratio[0], in_plane, in_plane])
+
+
+def target_of(case: Case, structures: Sequence[Structure], stretch: bool = False) -> Array:
+    """On the case's grid: -1 where the label is unknown, 0 for background, and k for the k-th structure, from 1.
+
+    With `stretch`, the axial slices beyond the labelled ones are unknown.
+    """
+    if case.labels is None:
+        raise InputError(f"{case.name}: the case has no labels.")
+    target = np.zeros_like(case.labels, np.int8)
+    for number, structure in enumerate(structures, 1):
+        target[np.isin(case.labels, structure.values, kind="sort") if structure.values else case.labels != 0] = number
+    if case.known is not None:
+        target[~case.known] = -1
+    if stretch:
+        slices = Volume(target, case.grid).upright().data
+        labelled = bounding_box(slices > 0)[0]
+        slices[: labelled.start] = slices[labelled.stop :] = -1
+    return target
+
+
+@dataclass(frozen=True)
+class _Glance:
+    """What a thinned-out copy of a case shows: each channel's levels, and the body."""
+
+    levels: list[Levels]
+    body: Volume | None
+
+    @classmethod
+    def at(cls, case: Case, ct: Sequence[bool]) -> _Glance:
+        thin = _thinned(case)
+        channels = list(thin.channels.values())
+        levels = [Levels.of(channel, hounsfield) for channel, hounsfield in zip(channels, ct, strict=True)]
+        body = find_body(channels, levels, thin.grid.spacing)
+        return cls(levels, None if body is None else Volume(body, thin.grid))
+
+    def box(self, grid: Grid) -> Grid:
+        """The part of the case's grid that holds the body."""
+        return grid if self.body is None else grid.crop(grid.under(self.body.grid.crop(bounding_box(self.body.data, 1))))
+
+    def holds(self, labelled: Volume) -> bool:
+        if self.body is None:
+            return False
+        inside: Mask = labelled.on(self.body.grid, labels=True).data
+        return bool((inside & ~self.body.data).sum() <= 0.01 * inside.sum())
+
+
+def _thinned(case: Case) -> Case:
+    """Every n-th voxel, with no averaging, so that a blank background keeps its exact value."""
+    native = np.array(case.grid.spacing)
+    finest = _spacing_for(GLANCE_VOXELS, native * case.grid.shape, native)
+    steps = np.maximum(np.round(finest / native), 1).astype(int)
+    every = tuple(slice(None, None, step) for step in steps)
+    channels = {name: np.ascontiguousarray(channel[every]) for name, channel in case.channels.items()}
+    shape = next(iter(channels.values())).shape
+    return Case(case.name, channels, replace(_stretched(case.grid, steps), shape=shape))
+
+
+def _stretched(grid: Grid, factors: Array) -> Grid:
+    return replace(grid, affine=grid.affine * [*factors, 1])
+
+
+def _spacing_for(voxels: float, extent: Array, native: Array) -> float:
+    """The finest spacing that keeps a box within so many voxels, when no axis gets finer than it was."""
+    finest = float(native.min())
+    while np.prod(np.maximum(extent / np.maximum(native, finest), 1)) > voxels:
+        finest *= 1.02
+    return finest
+
+
+def _thickness(target: Array, grid: Grid) -> float:
+    """The labels' volume over their known surface, scaled to be about the thickness of a sheet."""
+    target = target[bounding_box(target > 0, 1)]
+    surface = 0.0
+    for axis, step in enumerate(grid.spacing):
+        rows = np.moveaxis(target, axis, 0)
+        surface += np.count_nonzero((rows[1:] != rows[:-1]) & (rows[1:] >= 0) & (rows[:-1] >= 0)) / step
+    return 3 * np.count_nonzero(target > 0) / surface if surface else np.inf
