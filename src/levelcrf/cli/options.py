@@ -45,7 +45,9 @@ class ScanOptions:
         list[str] | None,
         Option(metavar="SCAN_NAME=MODEL_NAME", help="Say which of the model's channels this is. It is remembered."),
     ] = None
-    series: Annotated[str | None, Option(help="Which series to read from a DICOM folder with several.")] = None
+    series: Annotated[
+        list[str] | None, Option(help="The number or description of a DICOM series to read. Repeat for more channels.")
+    ] = None
     spacing: Annotated[
         str | None, Option(metavar="[SLICE,]ROW,COLUMN", help="Voxel size in mm, for files that give none.")
     ] = None
@@ -60,8 +62,7 @@ class ScanOptions:
         except ValueError:
             raise InputError(f"--spacing {self.spacing}: give millimetres, as in 0.8,0.8 or 5,0.8,0.8.") from None
         mapping = dict(_channel_pair(pair, channels) for pair in self.channel or ())
-        # A cluster's workers have another working folder.
-        dataset = load_dataset(path.absolute(), series=self.series, spacing=spacing, **reading)
+        dataset = load_dataset(path, series=self.series, spacing=spacing, **reading)
         if mapping:
             remember_channels(mapping)
         return dataset

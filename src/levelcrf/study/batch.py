@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
-from levelcrf.io.channels import match_channels
+from levelcrf.io.channels import Names, match_channels, remembered_channels
 from levelcrf.io.images import read_image
 from levelcrf.io.masks import mask_suffix, read_mask, write_mask
 from levelcrf.models.model import Model
@@ -55,13 +55,16 @@ class Batch:
     def run(
         self, entries: Sequence[Entry], progress: Progress = quiet, scheduler: str | None = None
     ) -> list[Outcome[Written]]:
-        return run_cohort(partial(self._segment, self.model.fingerprint), entries, progress, "Segmenting", scheduler)
+        # A cluster's workers do not have this user's channel names.
+        job = partial(self._segment, self.model.fingerprint, remembered_channels())
+        return run_cohort(job, entries, progress, "Segmenting", scheduler)
 
-    def _segment(self, fingerprint: str, entry: Entry) -> Written:
+    def _segment(self, fingerprint: str, names: Names, entry: Entry) -> Written:
         with loaded(entry) as case:
             path = self._path(case)
-            case = match_channels(case, self.model.channels)
-            start = read_mask(self.start, case.grid) if isinstance(self.start, Path) else self.start
+            case = match_channels(case, self.model.channels, names)
+            sources = [case.source] if case.source else []
+            start = read_mask(self.start, case.grid, *sources) if isinstance(self.start, Path) else self.start
             recipe = self._recipe(fingerprint, case, start, path)
             receipt, there = receipt_of(path), file_hash(path) if path.exists() else None
             if receipt and (receipt.recipe, receipt.mask) == (recipe, there):
@@ -88,7 +91,7 @@ class Batch:
         if path.parent != self.folder:
             raise InputError(f"{case.name}: a mask cannot be named after this case, because its name holds a slash.")
         inputs = [*(case.source.inputs if case.source else ()), *([self.start] if isinstance(self.start, Path) else [])]
-        if path.exists() and any(map(path.samefile, inputs)):
+        if path.exists() and any(own.exists() and own.samefile(path) for own in inputs):
             raise InputError(f"{path}: this is an input, so it is not replaced. Give another folder.")
         return path
 

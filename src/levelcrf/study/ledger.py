@@ -36,14 +36,14 @@ class Receipt(_Versioned):
     warnings: tuple[str, ...]
 
     def save(self, mask: Path) -> None:
-        with atomic(_path(mask)) as draft:
+        with atomic(receipt_path(mask)) as draft:
             draft.write_text(self.model_dump_json(indent=1), "utf-8")
 
 
 def receipt_of(mask: Path) -> Receipt | None:
     """A damaged receipt vouches for nothing, so it counts as none."""
     try:
-        text = _path(mask).read_bytes()
+        text = receipt_path(mask).read_bytes()
         newer = _Versioned.model_validate_json(text).format > FORMAT
         receipt = None if newer else Receipt.model_validate_json(text)
     except (FileNotFoundError, ValidationError):
@@ -58,5 +58,5 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _path(mask: Path) -> Path:
+def receipt_path(mask: Path) -> Path:
     return mask.parent / FOLDER / f"{mask.name}.json"

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from levelcrf.io.atomic import atomic
+from levelcrf.study.colours import METHOD_COLOURS, TRUTH_COLOUR
 from levelcrf.study.scores import Evaluation, best_jaccard
 from levelcrf.volume import Volume
 
@@ -18,10 +19,7 @@ if TYPE_CHECKING:
     from levelcrf.scene import Scene
     from levelcrf.solvers.state import State
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart. Markers differ too, for grey print.
-METHOD_COLOURS = {"level set": "#e69f00", "graph cut": "#56b4e9", "active regions": "#cc79a7"}
-TRUTH_COLOUR = "#009e73"
-_MARKERS = "os^Dv<>P"
+_MARKERS = "os^Dv<>P"  # so that methods differ in grey print too
 _MOST_NAMES = 40  # more cases than this leave no room for their names
 
 

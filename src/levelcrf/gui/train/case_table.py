@@ -1,0 +1,159 @@
+"""The table of training cases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSizePolicy, QTableWidgetItem, QVBoxLayout, QWidget
+
+from levelcrf.case import Case, Entry
+from levelcrf.errors import InputError
+from levelcrf.gui import layers
+from levelcrf.gui.controls import Note, OpenButton, Panel, ProgressRow, Table, button, channels_match, row
+from levelcrf.gui.controls.basics import GAP
+from levelcrf.gui.geometry import go_to
+from levelcrf.gui.train.cases import Row, read_rows, usual_channels, verdicts
+from levelcrf.settings import TrainSettings
+
+CASE, PATIENT, PROBLEM = range(3)
+AT_ONCE = 4  # cases read between updates of the table
+
+
+class CaseTable(QWidget):
+    """Cases are added, checked in the background, and opened by a click. A double click edits a patient."""
+
+    changed = Signal()
+    sample_added = Signal(str)
+
+    def __init__(self, panel: Panel) -> None:
+        super().__init__()
+        self._panel = panel
+        self._settings = TrainSettings()
+        self._unlabelled: int | None = None
+        self.rows: list[Row] = []
+        self.add_button = OpenButton(panel, self._opened, self.add_layers, text="Add cases…")
+        self.remove_button = button("Remove", self.remove, "Take the selected cases off the list. No file is changed.")
+        self.table = Table(["Case", "Patient", "Problem"], most_rows=6)
+        self.table.setEditTriggers(
+            QAbstractItemView.EditTrigger.DoubleClicked | QAbstractItemView.EditTrigger.EditKeyPressed
+        )
+        self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        header: Any = self.table.horizontalHeader()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        header.setSectionResizeMode(PROBLEM, QHeaderView.ResizeMode.ResizeToContents)
+        self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.table.cellClicked.connect(self._open)
+        self.table.itemChanged.connect(self._edited)
+        self.table.itemSelectionChanged.connect(self._explain)
+        self.problem, self.count = Note(warning=True), Note()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(GAP)
+        buttons, progress = row(self.add_button, self.remove_button), ProgressRow(panel.tasks, "scan")
+        for widget in (buttons, self.table, self.problem, self.count, progress):
+            layout.addWidget(widget)
+        self._refresh()
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        """Append cases. One that is listed already is read again; another of the same name gets a number."""
+        for entry in entries:
+            same = [place for place, old in enumerate(self.rows) if old.reads(entry)]
+            if same:
+                self.rows[same[0]] = replace(self.rows[same[0]], entry=entry, gist=None)
+                continue
+            taken = {old.name for old in self.rows}
+            names = (entry.name if number == 1 else f"{entry.name} ({number})" for number in count(1))
+            name = next(name for name in names if name not in taken)
+            self.rows.append(Row(entry, name, entry.patient, self._unlabelled))
+        self._refresh()
+        self._check()
+
+    def add_layers(self, chosen: Sequence[Any]) -> None:
+        self._panel.tasks.run("scan", lambda _: [layers.case_from_layers(chosen)], self.add)
+
+    def remove(self) -> None:
+        chosen = {index.row() for index in self.table.selectedIndexes()}
+        self.table.clearSelection()
+        self.rows = [kept for place, kept in enumerate(self.rows) if place not in chosen]
+        self._refresh()
+
+    def judge_by(self, settings: TrainSettings, unlabelled: int | None) -> None:
+        self._settings, self._unlabelled = settings, unlabelled
+        self.rows = [replace(old, unlabelled=unlabelled) for old in self.rows]
+        self._refresh()
+
+    def set_patients(self, patients: Sequence[str]) -> None:
+        self.rows = [replace(old, patient=patient) for old, patient in zip(self.rows, patients, strict=True)]
+        self._refresh()
+
+    def _opened(self, entries: Sequence[Entry]) -> None:
+        self.add(entries)
+        if self.add_button.sample:
+            self.sample_added.emit(self.add_button.sample)
+
+    def _check(self) -> None:
+        def checked(read: Sequence[Row]) -> None:
+            gists = {id(new.entry): new.gist for new in read}
+            self.rows = [replace(old, gist=gists.get(id(old.entry), old.gist)) for old in self.rows]
+            self._refresh()
+            self._check()
+
+        if unread := [listed for listed in self.rows if listed.gist is None][:AT_ONCE]:
+            self._panel.tasks.run("check", lambda progress: read_rows(unread, progress), checked)
+
+    def _refresh(self) -> None:
+        self._verdicts = verdicts(self.rows, self._settings)
+        self.table.blockSignals(True)
+        self.table.fill(
+            [
+                (listed.name, listed.patient, verdict.headline)
+                for listed, verdict in zip(self.rows, self._verdicts, strict=True)
+            ]
+        )
+        for place in range(len(self.rows)):
+            for column in (CASE, PROBLEM):
+                item: Any = self.table.item(place, column)
+                item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
+        self.table.blockSignals(False)
+        self._explain()
+        self.changed.emit()
+
+    def _explain(self) -> None:
+        chosen = [index.row() for index in self.table.selectedIndexes() if index.row() < len(self.rows)]
+        self.remove_button.setEnabled(bool(chosen))
+        self.problem.say(self._verdicts[chosen[0]].problem if chosen else "")
+        usable = [listed for listed, verdict in zip(self.rows, self._verdicts, strict=True) if verdict.usable]
+        left_out = len(self.rows) - len(usable)
+        counts = f"Cases: {len(usable)}. Patients: {len({listed.patient for listed in usable})}."
+        counts += f" Left out for a problem: {left_out}." if left_out else ""
+        self.count.say(counts if self.rows else "Add labelled scans from a folder, from files or from open layers.")
+
+    def _edited(self, item: QTableWidgetItem) -> None:
+        old = self.rows[item.row()]
+        self.rows[item.row()] = replace(old, patient=item.text().strip() or old.name)
+        self._explain()
+
+    def _open(self, place: int, column: int) -> None:
+        chosen = self.rows[place]
+        if column == PROBLEM and isinstance(chosen.gist, Case):
+            # Where only the channels' names differ, the user can say which is which.
+            with suppress(InputError):
+                channels_match(self, chosen.gist, usual_channels(self.rows))
+            self._refresh()
+        if column != PATIENT:
+            show = partial(_show, self._panel.viewer)
+            self._panel.tasks.run("scan", lambda _: chosen.load().upright(), show, failed=self.add_button.failed)
+
+
+def _show(viewer: Any, case: Case) -> None:
+    """Show a case at the slice with the most of its labels."""
+    layers.show_case(viewer, case)
+    if case.labels is not None and case.labels.any():
+        fullest = int((case.labels != 0).sum(axis=(1, 2)).argmax())
+        go_to(viewer, case.grid, (fullest, case.grid.shape[1] // 2, case.grid.shape[2] // 2))

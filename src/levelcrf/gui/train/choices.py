@@ -1,0 +1,70 @@
+"""The controls for what to learn."""
+
+from __future__ import annotations
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QVBoxLayout, QWidget
+
+from levelcrf.gui.controls import Fold, SettingsForm, plain_tip
+from levelcrf.gui.controls.basics import GAP
+from levelcrf.label_values import parse_structures
+from levelcrf.presets import train_settings
+from levelcrf.settings import Preset, TrainSettings
+
+_MAIN = ("preset", "kind", "paper")
+_EXPERT = ("shape_term", "prior", "symmetry", "stretch", "spacing", "folds", "seed")
+
+
+class Choices(QWidget):
+    """Choosing a task, or the paper's model, resets the expert settings to what suits it."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main, self.expert = SettingsForm(train_settings(), _MAIN), SettingsForm(train_settings(), _EXPERT)
+        self.structures = QLineEdit()
+        self.structures.setPlaceholderText("all labels, as one")
+        plain_tip(self.structures, "Type 1,4 for one structure of those labels, or core=1,4; oedema=2 for several.")
+        self.unlabelled = QSpinBox()
+        self.unlabelled.setRange(-1, 65535)
+        self.unlabelled.setValue(-1)
+        self.unlabelled.setSpecialValueText("none")
+        plain_tip(self.unlabelled, "Voxels with this label value are unknown, not background.")
+        self.patients = QLineEdit()
+        self.patients.setPlaceholderText("such as ^(.*)-slice")
+        plain_tip(self.patients, "A regular expression that finds the patient in each case's name. Press Enter.")
+
+        for form, title, field in [
+            (self.main, "Structures", self.structures),
+            (self.main, "Unlabelled value", self.unlabelled),
+            (self.expert, "Patient in the name", self.patients),
+        ]:
+            rows = form.layout()
+            assert isinstance(rows, QFormLayout)
+            rows.addRow(title, field)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(GAP)
+        layout.addWidget(self.main)
+        layout.addWidget(Fold("More settings", self.expert))
+        self.main.changed.connect(self._main_changed)
+        self.structures.editingFinished.connect(self.changed)
+        self.unlabelled.valueChanged.connect(lambda _: self.changed.emit())
+
+    def settings(self) -> TrainSettings:
+        """Raises `InputError` if the structures are mistyped."""
+        parts = [part for part in self.structures.text().split(";") if part.strip()]
+        return self.expert.value.changed(kind=self.main.value.kind, structures=parse_structures(parts))
+
+    def unlabelled_value(self) -> int | None:
+        return None if self.unlabelled.value() < 0 else self.unlabelled.value()
+
+    def use_preset(self, preset: Preset) -> None:
+        self.main.controls["preset"].value = preset
+
+    def _main_changed(self) -> None:
+        new, old = self.main.value, self.expert.value
+        if (new.preset, new.paper) != (old.preset, old.paper):
+            kind = new.kind if new.preset == old.preset else None
+            self.main.value = self.expert.value = train_settings(preset=new.preset, paper=new.paper, kind=kind)
