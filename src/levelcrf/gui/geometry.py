@@ -2,21 +2,29 @@
 
 napari's brush needs layers that are not turned, so the world's axes are those of the upright grid, whatever its tilt.
 A layer gets a scale and a shift along them, and keeps the true grid in its metadata. Parallel grids thus line up
-without knowing of each other. A layer from another reader is taken to be upright as it is shown.
+without knowing of each other. A layer from another reader is placed by its file, or else taken to be upright as
+it is shown.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import permutations, product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image, Labels
 
 from levelcrf.case import Case, Source
 from levelcrf.errors import InputError
+from levelcrf.io.formats import format_of, stem
+from levelcrf.io.images import colour_channels, finite, read_image
 from levelcrf.volume import UPRIGHT, Array, Grid, Volume
+
+if TYPE_CHECKING:
+    from levelcrf.structure import Structure
 
 KEY = "levelcrf"
 
@@ -30,6 +38,7 @@ class Origin:
     case: str = ""
     channel: str = ""
     notes: tuple[str, ...] = ()
+    structures: tuple[Structure, ...] = ()
 
 
 def origin_of(layer: Any) -> Origin | None:
@@ -102,31 +111,63 @@ def case_from_layers(layers: Sequence[Any]) -> Case:
     drawn = [layer for layer in layers if isinstance(layer, Labels)]
     if not images or len(drawn) > 1:
         raise InputError("Choose at least one image layer, and at most one labels layer.")
-    grid = grid_of(images[0]).upright()
-    first = origin_of(images[0]) or Origin(grid)
+    own = origin_of(images[0])
+    shown = grid_of(images[0])
+    first = own or _as_filed(images[0]) or Origin(shown)
+    true = shown if own else first.grid
+    grid = true.upright()
+
+    def placed(layer: Any) -> Grid:
+        seen = grid_of(layer, own.grid if own else None)
+        return seen if origin_of(layer) else Grid(seen.shape, true.affine @ seen.to(shown))
+
     channels: dict[str, Array] = {}
     for layer in images:
-        for name, volume in _channels(layer, first.grid).items():
-            channels[layer.name if name in channels else name] = volume.on(grid).data
-    source = first.source if first.grid.matches(grid) else None
+        where = placed(layer)
+        for name, data in _channels(layer).items():
+            channels[layer.name if name in channels else name] = Volume(data.reshape(where.shape), where).on(grid).data
+    source = first.source if first.grid.matches(true) else None
     if source is not None:
-        others = [origin.source for origin in map(origin_of, layers) if origin and origin.source]
-        source = replace(source, inputs=tuple(path for other in others for path in other.inputs))
-    labels = labels_on(drawn[0], grid) if drawn else None
+        others = [origin.source for origin in (first, *map(origin_of, layers)) if origin and origin.source]
+        source = replace(source, inputs=tuple({path: None for other in others for path in other.inputs}))
+    labels = None
+    if drawn:
+        labels = np.array(Volume(volume_of(drawn[0]).data, placed(drawn[0])).on(grid, labels=True, fill=0).data)
     return Case(first.case or images[0].name, channels, grid, labels, source=source, notes=first.notes)
 
 
-def _channels(layer: Any, frame: Grid) -> dict[str, Volume]:
-    origin, grid = origin_of(layer), grid_of(layer, frame)
+def _channels(layer: Any) -> dict[str, Array]:
+    origin = origin_of(layer)
     name = origin.channel if origin and origin.channel else layer.name
-    data = np.asarray(_full(layer))
-    if data.dtype.kind == "f" and not np.isfinite(data).all():
-        data = np.nan_to_num(data, nan=0, posinf=0, neginf=0)
-    if not layer.rgb:
-        return {name: Volume(data.reshape(grid.shape), grid)}
-    from levelcrf.io.images import colour_channels
+    data = finite(np.asarray(_full(layer)))
+    return colour_channels(data, name) if layer.rgb else {name: data}
 
-    return {key: Volume(part.reshape(grid.shape), grid) for key, part in colour_channels(data, name).items()}
+
+def _as_filed(layer: Any) -> Origin | None:
+    """Where another reader's layer truly lies, if its file is one that we read and its voxels are unchanged.
+
+    Readers differ in how they order and flip the axes, and few keep the position, so only the voxels can tell.
+    """
+    path = Path(layer.source.path or "")
+    if layer.rgb or not format_of(path):
+        return None
+    try:
+        image = read_image(path)
+    except InputError:
+        return None
+    if not image.grid.measured or len(image.channels) > 1:
+        return None
+    (stored,), (data,) = image.channels.values(), _channels(layer).values()
+    data = data.reshape((1, *data.shape)[-3:])
+    for axes, ways in product(permutations(range(3)), product((1, -1), repeat=3)):
+        turned = stored.transpose(axes)[tuple(slice(None, None, way) for way in ways)]
+        if turned.shape == data.shape and all(np.allclose(turned[::step], data[::step]) for step in (16, 1)):
+            reorder = np.diag([0.0, 0, 0, 1])
+            reorder[axes, range(3)] = ways
+            reorder[axes, 3] = [size - 1 if way < 0 else 0 for size, way in zip(data.shape, ways, strict=True)]
+            source = Source(image.grid, image.format, image.files, image.files)
+            return Origin(Grid(data.shape, image.grid.affine @ reorder), source, stem(path))
+    return None
 
 
 def _full(layer: Any) -> Any:

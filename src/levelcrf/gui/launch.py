@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import napari
+import numpy as np
+from qtpy.QtWidgets import QApplication
+
+from levelcrf.gui.geometry import go_to
+from levelcrf.gui.layers import show_case
+from levelcrf.samples import sample, sample_dataset
+
+if TYPE_CHECKING:
+    from levelcrf.case import Case, Dataset
+    from levelcrf.gui.segment.widget import SegmentWidget
+    from levelcrf.models.model import Model
+    from levelcrf.work import Progress
 
 PLUGIN = "napari-levelcrf"
 TABS = ("Train", "Segment", "Review", "Annotate")
+LEAST_SIZE = (1366, 768)
 
 
 def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
@@ -17,9 +30,14 @@ def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
     for name in TABS:
         try:
             docks[name], panels[name] = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
+            docks[name].setWindowTitle(name)  # with the plugin's name after each, four tabs would not fit
         except Exception as error:  # TEMPORARY until all four widgets exist
             print(name, error)
-    docks[front].show()
+    if screen := QApplication.primaryScreen():
+        room = screen.availableSize()
+        size = np.minimum(np.maximum(viewer.window.geometry()[2:], LEAST_SIZE), (room.width(), room.height()))
+        viewer.window.resize(*size.tolist())
+    QApplication.processEvents()
     docks[front].raise_()
     return viewer, panels
 
@@ -27,3 +45,36 @@ def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
 def launch() -> None:
     open_window()
     napari.run()
+
+
+def demo(sample: str) -> None:
+    """Train on all but the first case of a sample, and play the contour on that one."""
+    _, panels = open_window("Segment")
+    start_demo(panels["Segment"], sample)
+    napari.run()
+
+
+def start_demo(panel: SegmentWidget, name: str) -> None:
+    def read(progress: Progress) -> tuple[Dataset, Case]:
+        cases = sample_dataset(name, progress)
+        return cases, cases[0].upright()
+
+    def show(found: tuple[Dataset, Case]) -> None:
+        cases, case = found
+        panel.workspace.entries = cases.entries
+        show_case(panel.viewer, case)
+        go_to(panel.viewer, case.grid, np.argwhere(np.asarray(case.labels)).mean(axis=0))
+
+        def learn(progress: Progress) -> Model:
+            progress(0, f"Training on {len(cases) - 1} other scans")
+            from levelcrf.models.training import train
+
+            return train(cases.entries[1:], preset=sample(name).preset, progress=progress)
+
+        def play(model: Model) -> None:
+            panel.workspace.use_model(model, f"{name} demo", cases.entries[1:])
+            panel.player.play()
+
+        panel.tasks.run("demo", learn, play)
+
+    panel.tasks.run("demo", read, show)

@@ -8,6 +8,7 @@ opened are never removed. Every layer has three axes, and a picture is one slice
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,12 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
     for role, layer in list(shared.layers.items()):
         if not any(layer is kept for kept in layers):
             remove(viewer, role)
-    if not (layers and all(_lies_straight(layer, case.grid) for layer in layers)):
+    images = [layer for layer in layers if isinstance(layer, Image)]
+    if images and _in_place(images[0], case.grid):
+        for layer in viewer.layers:
+            layer.visible &= any(layer is kept for kept in layers) or not isinstance(layer, Image)
+        images[0].visible = True
+    else:
         for layer in viewer.layers:
             layer.visible = False
         for data, style, kind in case_layers(case):
@@ -93,6 +99,17 @@ def channel_layers(viewer: Any) -> list[Any]:
     return ours or [layer for layer in users_layers(viewer, Image) if layer.visible]
 
 
+def channel_in_view(viewer: Any, case: Case) -> tuple[Array, tuple[float, float]]:
+    """The case's channel that is on top, and its contrast limits; or else its first."""
+    for layer in reversed(unwrapped(viewer).layers):
+        origin = origin_of(layer)
+        name = origin.channel if origin else layer.name
+        if isinstance(layer, Image) and layer.visible and name in case.channels:
+            return case.channels[name], tuple(layer.contrast_limits)
+    first = next(iter(case.channels.values()))
+    return first, contrast_limits(first)
+
+
 def users_layers(viewer: Any, kind: type) -> list[Any]:
     """The layers of one class that the user opened or made."""
     ours = {id(layer) for layer in workspace(viewer).layers.values()}
@@ -108,6 +125,32 @@ def remove(viewer: Any, role: str) -> None:
         layer.visible = False
     elif layer is not None:
         unwrapped(viewer).layers.remove(layer)
+
+
+def blank(viewer: Any, role: str) -> None:
+    """Empty and hide a role's Labels layer until it is put again, which is quicker than making another."""
+    layer = find(viewer, role)
+    if layer is not None and layer.metadata.get(EDITED):
+        remove(viewer, role)
+    elif layer is not None:
+        layer.visible = False
+        layer.data = np.zeros(layer.data.shape, layer.data.dtype)
+
+
+def was_deleted(viewer: Any, role: str) -> bool:
+    """Whether the user has deleted a role's layer since it was last put."""
+    return role in workspace(viewer).layers and find(viewer, role) is None
+
+
+def hand_over(viewer: Any, role: str) -> None:
+    """Make a role's layer the user's own, as if they had added it."""
+    workspace(viewer).layers.pop(role).events.name()
+
+
+def lower(viewer: Any, layer: Any) -> None:
+    """Put a layer just above the scan, so that it covers no contour."""
+    stack = unwrapped(viewer).layers
+    stack.move(stack.index(layer), max((stack.index(image) + 1 for image in channel_layers(viewer)), default=0))
 
 
 def put_image(viewer: Any, role: str, volume: Volume, name: str, **style: Any) -> Any:
@@ -147,6 +190,11 @@ def put_labels(
     return layer
 
 
+def name_structures(layer: Any, structures: Sequence[Structure]) -> None:
+    """Say what a layer's values stand for, so that napari's own Save names them in formats that can."""
+    layer.metadata[KEY] = replace(layer.metadata[KEY], structures=tuple(structures))
+
+
 def colours_of(structures: Sequence[Structure]) -> dict[int, str]:
     return {structure.label: structure.colour for structure in structures}
 
@@ -184,9 +232,10 @@ def _watch_edits(layer: Any) -> Any:
     return layer
 
 
-def _lies_straight(layer: Any, grid: Grid) -> bool:
-    """Whether a layer is shown where our layers on `grid` would be, which a turned one is not."""
-    own = grid_of(layer, grid if origin_of(layer) else None).upright()
-    frame = origin.grid if (origin := origin_of(layer)) else Grid.regular((1, 1, 1))
-    steps = [np.abs(own.to(other)[:3, :3]) for other in (frame, grid)]
-    return not isinstance(layer, Image) or all(np.allclose(step, np.diag(step.diagonal()), atol=1e-4) for step in steps)
+def _in_place(layer: Any, grid: Grid) -> bool:
+    """Whether an image lies where our layers on `grid` would. One that is turned, or placed by its file, may not."""
+    origin = origin_of(layer)
+    world = origin.grid if origin else Grid.regular((1, 1, 1))
+    turn = grid.to(world)[:3, :3]
+    straight = np.allclose(turn, np.diag(np.abs(turn.diagonal())), atol=1e-4)
+    return straight and (origin is not None or grid_of(layer).upright().matches(grid))

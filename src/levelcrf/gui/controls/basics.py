@@ -66,13 +66,13 @@ class Panel(QScrollArea):
         for widget in widgets:
             self._column.insertWidget(self._column.count() - 1, widget)
 
-    def listen(self, signal: Any, slot: Callable[[], object]) -> None:
+    def listen(self, signal: Any, slot: Callable[[], object], **options: Any) -> None:
         """Call `slot()` on a signal of the workspace or an event of napari's, until this panel is closed."""
 
         def heard(*_: object) -> None:
             slot()
 
-        signal.connect(heard)
+        signal.connect(heard, **options)
         self._listening.append((signal, heard))
 
     def _stop_listening(self) -> None:
@@ -86,17 +86,22 @@ def plain_tip(widget: QWidget, text: str) -> None:
     widget.setToolTip(f"<p>{html.escape(text)}</p>" if text else "")
 
 
-def button(text: str, clicked: Callable[[], object], tip: str = "") -> QPushButton:
-    """A button. An `InputError` from `clicked()` becomes a plain notification."""
+def guarded(action: Callable[[], object]) -> Callable[..., None]:
+    """A slot for any signal. It calls `action()`, and makes an `InputError` a plain notification."""
 
-    def press() -> None:
+    def slot(*_: object) -> None:
         try:
-            clicked()
+            action()
         except InputError as error:
             notify(error)
 
+    return slot
+
+
+def button(text: str, clicked: Callable[[], object], tip: str = "") -> QPushButton:
+    """A button whose action is `guarded`."""
     made = QPushButton(text)
-    made.clicked.connect(press)
+    made.clicked.connect(guarded(clicked))
     plain_tip(made, tip)
     return made
 

@@ -48,7 +48,7 @@ def ask_save(parent: QWidget, title: str, name: str, kinds: Mapping[str, str]) -
     return path if not path.exists() or ask(parent, title, f"{path.name} exists. Replace it?", {}) else None
 
 
-def ask(parent: QWidget, title: str, question: str, fields: Mapping[str, QWidget]) -> bool:
+def ask(parent: QWidget | None, title: str, question: str, fields: Mapping[str, QWidget]) -> bool:
     """Show labelled fields with OK and Cancel. The fields can be read until control returns to the event loop."""
     dialog = QDialog(parent)
     dialog.setWindowTitle(title)
@@ -68,13 +68,13 @@ def ask(parent: QWidget, title: str, question: str, fields: Mapping[str, QWidget
     return accepted
 
 
-def agree_to_sample(parent: QWidget, name: str) -> bool:
+def agree_to_sample(parent: QWidget | None, name: str) -> bool:
     """Show a real sample's licence and citation before it is downloaded."""
     sample = SAMPLES[name]
     return sample.bundled or ask(parent, "Download this sample?", f"{sample.description}.\n\n{sample.terms}", {})
 
 
-def ask_series(parent: QWidget, series: Sequence[str]) -> str | None:
+def ask_series(parent: QWidget | None, series: Sequence[str]) -> str | None:
     choice = combo(series)
     accepted = ask(parent, "Choose a series", "This folder holds several series.", {"Series": choice})
     return choice.currentText() if accepted else None

@@ -1,0 +1,1 @@
+"""The Segment widget: watching, steering and comparing the contour."""

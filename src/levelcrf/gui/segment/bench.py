@@ -1,0 +1,225 @@
+"""What the parts of the Segment widget work on: the scene, and the user's changes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from psygnal import Signal
+
+from levelcrf.errors import InputError
+from levelcrf.gui.controls import Panel, channels_match
+from levelcrf.gui.geometry import slice_in_view
+from levelcrf.settings import Tuning
+
+if TYPE_CHECKING:
+    from levelcrf.case import Case
+    from levelcrf.models.model import Model
+    from levelcrf.scene import Scene
+    from levelcrf.shape.term import ShapeTerm
+    from levelcrf.study.comparison import Result
+    from levelcrf.volume import Array, Floats
+    from levelcrf.work import Progress
+
+LEVEL_SET, GRAPH_CUT, ACTIVE_REGIONS = METHODS = ("level set", "graph cut", "active regions")
+SCENE_TASKS = ("prepare", "correct", "run", "result", "cut", "rival", "table", "sweep", "gif", "prior", "shape", "node")
+
+
+class Bench:
+    """The workspace's model and scan as a scene, prepared when first needed and then only adjusted.
+
+    Attributes
+    ----------
+    scene
+        With every change below applied. None until it has been prepared.
+    target
+        The true structures on the grid of the scene's case, if it has labels.
+    index
+        The structure that the controls and numbers are for.
+    tunings
+        Each structure's balance. They carry over to the next scan.
+    nodes, shapes, strokes
+        The user's node potentials and shape priors by structure, and their corrections.
+    revision
+        Counts the changes to the node potentials and constraints.
+    results
+        By name: a method's or a pin's.
+    """
+
+    cleared = Signal()
+    """The scene has gone, since the model, scan or slice is another."""
+    changed = Signal()
+    """The scene is new or adjusted."""
+    restored = Signal()
+    """The user's nodes, shapes and strokes have been dropped."""
+    retuned = Signal()
+    """`tunings` or `index` has changed."""
+    results_changed = Signal()
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel = panel
+        self.scene: Scene | None = None
+        self.target: Array | None = None
+        self.index = self.revision = 0
+        self.tunings: list[Tuning] = []
+        self.nodes: dict[int, Floats] = {}
+        self.shapes: dict[int, ShapeTerm] = {}
+        self.strokes: Array | None = None
+        self.results: dict[str, Result] = {}
+        self.model: Model | None = None
+        self._plain: Scene | None = None
+        self._corrected: Scene | None = None
+        self._slice: int | None = None
+        self._waiting: list[Callable[[], object]] = []
+        panel.listen(panel.workspace.model_changed, self._take_model)
+        panel.listen(panel.workspace.case_changed, self._clear)
+        self._take_model()
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.tunings[self.index] if self.tunings else Tuning()
+
+    def prepared(self) -> Scene:
+        """The scene, inside a callback of `when_ready` or `changed`."""
+        assert self.scene is not None
+        return self.scene
+
+    def size_unit(self) -> tuple[str, float]:
+        """The unit that a structure's size is shown in, and one voxel of the scene's case in that unit."""
+        grid = self.scene.case.grid if self.scene else None
+        if grid is None or not grid.measured:
+            return "pixels", 1.0
+        return ("cm²", grid.spacing[1] * grid.spacing[2] / 100) if grid.planar else ("mL", grid.voxel_volume / 1000)
+
+    def when_ready(self, then: Callable[[], object]) -> None:
+        """Call `then()` once there is a scene. For a model of single slices, that is of the slice in view."""
+        model, case, tasks = self.model, self.panel.workspace.case, self.panel.tasks
+        if model is None or case is None:
+            raise InputError("First train or open a model." if model is None else "First open a scan.")
+        wanted = slice_in_view(self.panel.viewer, case.grid) if model.planar and not case.grid.planar else None
+        if wanted != self._slice:
+            self._clear()
+            self._slice = wanted
+        if self.scene is not None:
+            then()
+        elif tasks.busy("prepare"):
+            self._waiting.append(then)
+        elif channels_match(self.panel, case, model.channels):
+            self._waiting = [then]
+            part = case if wanted is None else case.axial_slice(wanted)
+            tasks.run("prepare", lambda progress: _prepare(model, part, progress), self._adopt)
+
+    def select(self, index: int) -> None:
+        self.index = max(index, 0)
+        self.retuned.emit()
+
+    def tune(self, tuning: Tuning) -> None:
+        if self.tunings and tuning != self.tuning:
+            self.tunings[self.index] = tuning
+            self.retuned.emit()
+            self._adjust()
+
+    def set_shape(self, shape: ShapeTerm | None) -> None:
+        """Use another prior or pose for this structure, or with None the model's."""
+        self.shapes = {index: term for index, term in (self.shapes | {self.index: shape}).items() if term is not None}
+        self._adjust()
+
+    def set_node(self, index: int, node: Floats | None) -> None:
+        self.nodes = {key: value for key, value in (self.nodes | {index: node}).items() if value is not None}
+        self._correct()
+
+    def set_strokes(self, strokes: Array | None) -> None:
+        self.strokes = strokes
+        self._correct()
+
+    def restore(self) -> None:
+        """Drop every change but the tunings."""
+        self.nodes, self.shapes, self.strokes = {}, {}, None
+        self.panel.tasks.cancel("shape")
+        self.panel.tasks.cancel("node")
+        self.restored.emit()
+        self._correct()
+
+    def put(self, name: str, result: Result | None) -> None:
+        if result is not None:
+            self.results[name] = result
+        elif self.results.pop(name, None) is None:
+            return
+        self.results_changed.emit()
+
+    def _take_model(self) -> None:
+        old, self.model = self.model, self.panel.workspace.model
+        structures = self.model.structures if self.model else ()
+        self.tunings = [structure.tuning for structure in structures]
+        if old and self.model and old.learner is self.model.learner:  # the same training, renamed or retuned
+            self._adjust()
+        else:
+            self.index = 0
+            self._clear(keep_pins=old is not None and len(old.structures) == len(structures))
+        self.retuned.emit()
+
+    def _clear(self, keep_pins: bool = False) -> None:
+        for key in SCENE_TASKS:
+            self.panel.tasks.cancel(key)
+        self.scene = self._plain = self._corrected = self.target = self.strokes = None
+        self.nodes, self.shapes = {}, {}
+        self.results = {name: one for name, one in self.results.items() if keep_pins and name not in METHODS}
+        self.cleared.emit()
+        self.restored.emit()
+        self.results_changed.emit()
+
+    def _adopt(self, prepared: tuple[Scene, Array | None]) -> None:
+        self._plain, self.target = prepared
+        case = self._plain.case
+        self.results = {
+            name: one for name, one in self.results.items() if one.segmentation.labels.grid.matches(case.grid)
+        }
+        self._use(self._plain)
+        waiting, self._waiting = self._waiting, []
+        for then in waiting:
+            then()
+
+    def _correct(self) -> None:
+        self.panel.tasks.cancel("correct")
+        if self._plain is None:
+            return
+        evidence = tuple(
+            replace(one, node=self.nodes[index], regions=None) if index in self.nodes else one
+            for index, one in enumerate(self._plain.evidence)
+        )
+        scene, strokes = replace(self._plain, evidence=evidence), self.strokes
+        if strokes is None:
+            return self._use(scene)
+
+        def correct(_: Progress) -> Scene:
+            from levelcrf.corrections import correct
+
+            return correct(scene, strokes)
+
+        self.panel.tasks.run("correct", correct, self._use)
+
+    def _use(self, scene: Scene) -> None:
+        self._corrected = scene
+        self.revision += 1
+        self._adjust()
+
+    def _adjust(self) -> None:
+        if (scene := self._corrected) is None:
+            return
+        evidence = tuple(replace(one, shape=self.shapes.get(k, one.shape)) for k, one in enumerate(scene.evidence))
+        for index, tuning in enumerate(self.tunings):
+            scene = scene.tuned(index, tuning)
+        self.scene = replace(scene, evidence=evidence)
+        self.changed.emit()
+
+
+def _prepare(model: Model, case: Case, progress: Progress) -> tuple[Scene, Array | None]:
+    from levelcrf.models.frame import target_of
+    from levelcrf.study.run import warm_up
+
+    progress(0, "Computing the features")
+    scene = model.prepare(case)
+    progress(0, "Getting the solver ready, which is slow only the first time")
+    warm_up()
+    return scene, None if case.labels is None else target_of(case, model.structures)

@@ -1,0 +1,182 @@
+"""The results as layers and as a table, and what makes more of them."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QWidget
+
+from levelcrf.errors import InputError
+from levelcrf.gui import layers
+from levelcrf.gui.controls import Note, Table, button, row, save_mask, stack
+from levelcrf.gui.segment.bench import GRAPH_CUT, LEVEL_SET, METHODS, Bench
+from levelcrf.study.aside import Aside
+from levelcrf.study.colours import METHOD_COLOURS
+from levelcrf.volume import Volume
+
+if TYPE_CHECKING:
+    from levelcrf.study.comparison import Result, Standing
+    from levelcrf.work import Progress
+
+PIN_COLOURS = ("#009e73", "#d55e00", "#0072b2", "#ffffff")
+DISAGREEMENT = "segment.disagreement"
+
+
+def role_of(name: str) -> str:
+    return f"segment.result.{name}"
+
+
+class Results(QWidget):
+    """Keeps a layer and a row of the table for each of the bench's results. The graph cut follows the sliders."""
+
+    scored = Signal()
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__()
+        self._bench, self._panel = bench, bench.panel
+        self._drawn: dict[str, Result] = {}
+        self._cut_of: tuple[object, ...] | None = None
+        self._hidden: list[str] = []
+        self.aside = Aside()
+        self.cut_button = button("Add graph cut", lambda: bench.when_ready(self.cut), "The same CRF, solved exactly.")
+        self.save_button = button("Save mask…", self._save, "The chosen row's layer, with any edits of yours.")
+        self.table = Table(["Result", "Dice", "Jaccard", "mL"], most_rows=6)
+        self.warnings = Note(warning=True)
+        stack(self, row(self.cut_button, self.save_button), self.table, self.warnings)
+        self.standings: dict[str, Standing] = {}
+        bench.results_changed.connect(self._refresh)
+        bench.retuned.connect(self._score)
+        bench.changed.connect(self._follow_scene)
+        bench.cleared.connect(self._clear)
+        self._panel.tasks.closed.connect(self.aside.close)
+        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view, position="first")
+        self._panel.listen(self._panel.viewer.layers.events.removed, self._drop_deleted)
+        self._refresh()
+
+    @property
+    def chosen(self) -> str:
+        """The name of the result in the chosen row, or else the first."""
+        if not (names := self.names):
+            raise InputError("There is no result yet. Press Play, and let the contour come to rest or pause it.")
+        return names[place] if 0 <= (place := self.table.currentRow()) < len(names) else names[0]
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._bench.results, key=lambda name: (*METHODS, name).index(name))
+
+    def cut(self) -> None:
+        scene, aside = self._bench.prepared(), self.aside
+
+        def work(progress: Progress) -> Result:
+            from levelcrf.study.comparison import cut_result, timed_cut
+
+            progress(0, "Cutting the graph")
+            return cut_result(scene, partial(aside.call, timed_cut))
+
+        self._cut_of = self._cut_terms()
+        self._panel.tasks.run("cut", work, partial(self._bench.put, GRAPH_CUT))
+
+    def _cut_terms(self) -> tuple[object, ...]:
+        """What the cut depends on, which leaves out the prior."""
+        bench = self._bench
+        return bench.revision, [(tuning.smoothness, tuning.bias) for tuning in bench.tunings]
+
+    def _follow_scene(self) -> None:
+        wanted = GRAPH_CUT in self._bench.results or self._panel.tasks.busy("cut")
+        if wanted and self._cut_terms() != self._cut_of:
+            self.cut()
+        self._score()
+
+    def _refresh(self) -> None:
+        viewer, results = self._panel.viewer, self._bench.results
+        drawn, self._drawn = self._drawn, dict(results)
+        for name in drawn.keys() - results.keys():
+            # The level set's layer is kept for its next result, since making a layer takes napari a while.
+            (layers.blank if name == LEVEL_SET else layers.remove)(viewer, role_of(name))
+        for name, result in results.items():
+            if result is not drawn.get(name):
+                self._draw(name, result)
+        self.save_button.setEnabled(bool(results))
+        self._score()
+
+    def _draw(self, name: str, result: Result) -> None:
+        viewer, found = self._panel.viewer, result.segmentation
+        colours = layers.colours_of(found.structures)
+        if name != LEVEL_SET:
+            colour = METHOD_COLOURS.get(name) or PIN_COLOURS[(int(name.split()[1]) - 1) % len(PIN_COLOURS)]
+            colours = dict.fromkeys(colours, colour)
+        flat = viewer.dims.ndisplay == 2
+        own = Volume(found.labels.data.copy(), found.labels.grid)
+        style = {"opacity": 0.25 if name == LEVEL_SET else 1, "visible": flat}
+        layer = layers.put_labels(
+            viewer, role_of(name), own, name, colours, contour=int(name != LEVEL_SET), keep_edits=True, **style
+        )
+        layers.name_structures(layer, found.structures)
+        if not flat:
+            self._hidden.append(role_of(name))
+        elif name == LEVEL_SET:
+            layer.visible = True
+
+    def _score(self) -> None:
+        bench = self._bench
+        scene, index, target = bench.scene, bench.index, bench.target
+        results = {name: bench.results[name] for name in self.names}
+        warnings = [line for name in results if name in METHODS for line in results[name].segmentation.warnings]
+        self.warnings.say(*dict.fromkeys([*(scene.warnings if scene else ()), *warnings]))
+        if scene is None or not results:
+            self._panel.tasks.cancel("table")
+            return self._tabulate({})
+
+        def work(_: Progress) -> dict[str, Standing]:
+            from levelcrf.study.comparison import standing
+
+            return {name: standing(result, scene, index, target) for name, result in results.items()}
+
+        self._tabulate({name: one for name, one in self.standings.items() if name in results})
+        self._panel.tasks.run("table", work, self._tabulate)
+
+    def _tabulate(self, standings: dict[str, Standing]) -> None:
+        self.standings = standings
+        unit, each = self._bench.size_unit()
+        self.table.setHorizontalHeaderLabels(["Result", "Dice", "Jaccard", unit])
+        self.table.fill(
+            [
+                [name, *("" if x is None else f"{x:.3f}" for x in (one.dice, one.jaccard)), f"{one.voxels * each:.1f}"]
+                for name, one in standings.items()
+            ]
+        )
+        for column in (1, 2):
+            self.table.setColumnHidden(column, self._bench.target is None)
+        self.table.setVisible(bool(standings))
+        self.scored.emit()
+
+    def _save(self) -> None:
+        name, case = self.chosen, self._panel.workspace.case
+        found, layer = self._bench.results[name].segmentation, layers.find(self._panel.viewer, role_of(name))
+        if case is not None:
+            labels = found.labels if layer is None else Volume(layer.data, found.labels.grid)
+            save_mask(self._panel, labels.on(case.grid, labels=True, fill=0), case, found.structures)
+
+    def _drop_deleted(self) -> None:
+        """Deleting a layer is how a user drops a result."""
+        for name in list(self._drawn):
+            if layers.was_deleted(self._panel.viewer, role_of(name)):
+                if name == GRAPH_CUT:
+                    self._panel.tasks.cancel("cut")
+                self._bench.put(name, None)
+
+    def _follow_view(self) -> None:
+        """Labels take most of a second a frame to draw in 3D, where the surface stands in for them."""
+        viewer = self._panel.viewer
+        if viewer.dims.ndisplay == 3:
+            roles = [layers.TRUTH, DISAGREEMENT, *map(role_of, self._drawn)]
+            self._hidden = [role for role in roles if getattr(layers.find(viewer, role), "visible", False)]
+        for role in self._hidden:
+            if (layer := layers.find(viewer, role)) is not None:
+                layer.visible = viewer.dims.ndisplay == 2
+
+    def _clear(self) -> None:
+        self._drawn.pop(LEVEL_SET, None)
+        layers.remove(self._panel.viewer, role_of(LEVEL_SET))
