@@ -1,0 +1,154 @@
+"""A user's strokes as terms of the energy.
+
+A stroke is a hard constraint where it lies. Round it, it takes over the evidence of the voxels that were wrong for the
+same reason: those that a short path reaches through image and evidence like the stroke's own.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numba
+import numpy as np
+from scipy import ndimage
+from skimage.segmentation import flood
+
+from levelcrf.errors import InputError
+from levelcrf.features.filters import smooth
+from levelcrf.features.scan import Scan
+from levelcrf.scene import BACKGROUND, Evidence, Scene
+from levelcrf.structure import Structure
+from levelcrf.volume import Array, Floats, Grid, Mask, Volume, bounding_box
+
+SURE = 6.0  # log-odds that a stroke lends the voxels next to it
+LEAST_REACH = 0.08  # of the scan's longest side: how far a dab spreads through voxels that are just like it
+MOST_REACH = 0.3
+REACH_PER_LENGTH = 1.5  # a longer stroke speaks of a larger region
+UNLIKE_IMAGE = 6.0  # what a millimetre costs on top, for a squared difference of 1 from the stroke's tones
+UNLIKE_EVIDENCE = 0.3  # and for each unit of log-odds by which the model is surer there than under the stroke
+RIGHT_ALREADY = 8.0  # and where the model agrees with the stroke, so that a mend does not jump a gap
+
+
+def correct(scene: Scene, strokes: Array) -> Scene:
+    """The scene with strokes on its case's grid folded in. See `BACKGROUND` for their values.
+
+    Give it the scene as the model made it, and all the strokes so far. Beyond their reach the evidence is unchanged.
+    """
+    strokes = np.reshape(strokes, scene.case.grid.shape)
+    painted = strokes_on(Volume(strokes, scene.case.grid), scene.grid, scene.structures)
+    evidence = [
+        mend(one, np.where(painted == k, np.int8(1), -(painted >= 0).view(np.int8)), scene.scan, structure)
+        for k, (one, structure) in enumerate(zip(scene.evidence, scene.structures, strict=True), 1)
+    ]
+    return replace(scene, evidence=tuple(evidence), strokes=strokes)
+
+
+def strokes_on(strokes: Volume, grid: Grid, structures: Sequence[Structure]) -> Array:
+    """Strokes on a working grid: -1 unpainted, 0 background, and k for the k-th structure, from 1.
+
+    A voxel takes the painted voxel nearest its centre, so that a thin stroke survives on a coarse grid.
+    """
+    box = bounding_box(strokes.data)
+    strokes = Volume(strokes.data[box], strokes.grid.crop(box))
+    at = np.nonzero(strokes.data)
+    values = strokes.data[at]
+    labels = [BACKGROUND, *(structure.label for structure in structures)]
+    if (stray := values[~np.isin(values, labels)]).size:
+        raise InputError(f"The strokes hold the label {stray[0]}, which belongs to no structure.")
+    classes = np.full(BACKGROUND + 1, -1, np.int8)
+    classes[labels] = range(len(labels))
+    painted = classes[strokes.on(grid, labels=True, fill=0).data]
+    matrix = strokes.grid.to(grid).astype(np.float32)
+    places = matrix[:3, :3] @ np.array(at, np.float32) + matrix[:3, 3:]
+    nearest = np.rint(places).astype(np.intp)
+    missed = np.flatnonzero(((nearest >= 0) & (nearest < np.array(grid.shape)[:, None])).all(axis=0))
+    missed = missed[painted[*nearest[:, missed]] < 0]
+    missed = missed[np.argsort(-np.square(places - nearest)[:, missed].sum(axis=0), kind="stable")]
+    painted[*nearest[:, missed]] = classes[values[missed]]
+    return painted
+
+
+def mend(evidence: Evidence, fixed: Array, scan: Scan, structure: Structure) -> Evidence:
+    """One structure's evidence with constraints, 1 inside and -1 outside, and the mistakes round them put right."""
+    bias = np.float32(structure.tuning.bias)
+    wrong = fixed * (evidence.node + bias) < 0
+    if not wrong.any():
+        return replace(evidence, fixed=fixed)
+    side = float(np.multiply(scan.grid.shape, scan.spacing).max())
+    box = bounding_box(wrong, np.ceil(MOST_REACH * side / np.array(scan.spacing)).astype(int).tolist())
+    sides, odds = np.ascontiguousarray(fixed[box]), evidence.node[box] + bias
+    reach = np.zeros(sides.shape, np.float32)
+    for sign in (1, -1):
+        reach += _reach(wrong[box] & (sides == sign), scan.spacing, side)
+    tones = smooth(np.arcsinh(scan.image[:, *box]), 0.6 * min(scan.spacing[1:]), scan.spacing)
+    pull = _spread(sides, reach, tones, odds.clip(-2 * SURE, 2 * SURE), np.array(scan.spacing, np.float32))
+    # Where boundary is dear, the evidence must be firm enough to pay for the new outline.
+    cost = np.mean([edge[wrong].mean() for edge in evidence.edge[1:]]) / min(scan.spacing[1:])
+    firm = np.float32(max(SURE, 2 * cost * structure.edge_scale * structure.tuning.smoothness))
+    near = np.nonzero(pull)
+    way, share = np.sign(pull[near]), np.abs(pull[near])
+    before = way * odds[near]
+    node = evidence.node.copy()
+    node[box][near] = way * np.maximum(before, (1 - share) * before.clip(-firm) + share * firm) - bias
+    return replace(evidence, node=node, fixed=fixed)
+
+
+def island(labels: Array, at: Sequence[int]) -> Mask:
+    """The connected piece of a result that holds a voxel. It is empty if that voxel is background."""
+    piece = np.zeros(labels.shape, bool)
+    if labels[*at]:
+        box = bounding_box(labels)
+        piece[box] = flood(labels[box] > 0, tuple(i - part.start for i, part in zip(at, box, strict=True)))
+    return piece
+
+
+def _reach(wrong: Mask, spacing: Sequence[float], side: float) -> Floats:
+    """How far each voxel of a stroke may spread: further for a long one, but not for one that only grazes a mistake."""
+    reach = np.zeros(wrong.shape, np.float32)
+    box = bounding_box(wrong)
+    parts, _ = ndimage.label(wrong[box], np.ones((3, 3, 3)))
+    lengths = [
+        np.linalg.norm([(part.stop - part.start - 1) * step for part, step in zip(stroke, spacing, strict=True)])
+        for stroke in ndimage.find_objects(parts)
+    ]
+    reaches = np.minimum(LEAST_REACH * side + REACH_PER_LENGTH * np.array(lengths), MOST_REACH * side)
+    reach[box] = np.append(0, reaches)[parts]
+    return reach
+
+
+@numba.njit(nogil=True, cache=True)
+def _spread(sides: Array, reach: Floats, tones: Floats, odds: Floats, spacing: Floats) -> Floats:
+    """The share of its reach that the best placed stroke has left at each voxel, with that stroke's sign.
+
+    This is Dijkstra's search from all the strokes at once. No path crosses a painted voxel.
+    """
+    depth, height, width = sides.shape
+    pull = np.zeros(sides.shape, np.float32)
+    queue = [(np.float32(-1), seed, seed) for seed in np.flatnonzero(reach)]
+    while queue:
+        left, voxel, seed = heapq.heappop(queue)
+        z, y, x = voxel // (height * width), voxel // width % height, voxel % width
+        if -left < abs(pull[z, y, x]):
+            continue
+        sz, sy, sx = seed // (height * width), seed // width % height, seed % width
+        way = np.float32(sides[sz, sy, sx])
+        pull[z, y, x] = -left * way
+        for k in range(max(z - 1, 0), min(z + 2, depth)):
+            for j in range(max(y - 1, 0), min(y + 2, height)):
+                for i in range(max(x - 1, 0), min(x + 2, width)):
+                    if sides[k, j, i] or abs(pull[k, j, i]) >= -left:
+                        continue
+                    cost = 1 + RIGHT_ALREADY * (way * odds[k, j, i] > 0)
+                    cost += UNLIKE_EVIDENCE * max(way * (odds[sz, sy, sx] - odds[k, j, i]), 0)
+                    for c in range(len(tones)):
+                        cost += UNLIKE_IMAGE * (tones[c, k, j, i] - tones[c, sz, sy, sx]) ** 2
+                    step = np.sqrt(
+                        ((k - z) * spacing[0]) ** 2 + ((j - y) * spacing[1]) ** 2 + ((i - x) * spacing[2]) ** 2
+                    )
+                    rest = np.float32(-left - step * cost / reach[sz, sy, sx])
+                    if rest > abs(pull[k, j, i]):
+                        pull[k, j, i] = rest * way
+                        heapq.heappush(queue, (-rest, (k * height + j) * width + i, seed))
+    return pull
