@@ -10,7 +10,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from levelcrf.solvers.lattice import Lattice, beside, drain, empty_set, include, kernel, lattice
+from levelcrf.solvers.lattice import (
+    Lattice,
+    beside,
+    drain,
+    empty_set,
+    include,
+    include_around,
+    inlined,
+    kernel,
+    lattice,
+    listed,
+)
 from levelcrf.volume import Array, Floats, Mask
 
 NEAREST = 1e-4  # of a voxel: Φ is never nearer to zero, so that each voxel has a side
@@ -23,16 +34,40 @@ def band(spacing: Sequence[float]) -> float:
 
 def front_of(mask: Mask, spacing: Sequence[float]) -> Floats:
     """Φ on the front of a mask, whose contour runs half way between voxels."""
-    sides = np.where(mask, np.float32(np.inf), np.float32(-np.inf)).astype(np.float32, order="C", copy=False)
-    mend_front(lattice(mask.shape, spacing), sides.reshape(-1))
-    return sides
+    front = np.subtract(mask, 0.5, dtype=np.float32, order="C")
+    front *= np.inf
+    _mend(lattice(mask.shape, spacing), front.reshape(-1), listed(_touching(mask)))
+    return front
+
+
+def change_sides(grid: Lattice, phi: Floats, voxels: Array) -> Array:
+    """Put some voxels of a flat front on the other side. Returns them with their neighbours."""
+    phi[voxels] *= -np.inf
+    members, around = empty_set(phi.size), np.empty(min(7 * voxels.size, phi.size), np.uint32)
+    include_around(grid, members, voxels)
+    around = around[: drain(members, around)]
+    _mend(grid, phi, around)
+    return around
+
+
+def _touching(mask: Mask) -> Mask:
+    """The voxels with a face neighbour on the other side."""
+    touching = np.zeros(mask.shape, bool)
+    for axis in range(mask.ndim):
+        values, marks = np.moveaxis(mask, axis, 0), np.moveaxis(touching, axis, 0)
+        differs = values[1:] != values[:-1]
+        marks[1:] |= differs
+        marks[:-1] |= differs
+    return touching
 
 
 def spread(front: Floats, spacing: Sequence[float], reach: float) -> Floats:
     """The signed distance up to `reach` millimetres from a front, which keeps its own values."""
     phi = np.clip(front, -reach, reach)
     waiting, voxels = empty_set(front.size), np.empty(front.size, np.uint32)
-    _spread(lattice(front.shape, spacing), front.reshape(-1), phi.reshape(-1), waiting, voxels)
+    _spread(
+        lattice(front.shape, spacing), front.reshape(-1), listed(np.isfinite(front)), phi.reshape(-1), waiting, voxels
+    )
     return phi
 
 
@@ -41,7 +76,7 @@ def signed_distance(mask: Mask, spacing: Sequence[float], reach: float) -> Float
     return spread(front_of(mask, spacing), spacing, reach)
 
 
-@kernel
+@inlined
 def crossings(grid: Lattice, phi: Floats, voxel: int) -> int:
     """A bit for each way from a voxel that crosses the contour."""
     inside, ways = phi[voxel] > 0, 0
@@ -51,10 +86,9 @@ def crossings(grid: Lattice, phi: Floats, voxel: int) -> int:
 
 
 @kernel
-def mend_front(grid: Lattice, phi: Floats) -> None:
-    """After voxels have been given a side by hand, put the contour half way between those that have no distance."""
-    for index in range(phi.size):
-        voxel = np.uint32(index)
+def _mend(grid: Lattice, phi: Floats, voxels: Array) -> None:
+    """Where sides were set by hand, put the contour half way between those of `voxels` that have no distance."""
+    for voxel in voxels:
         ways = crossings(grid, phi, voxel)
         if not ways:
             phi[voxel] = np.copysign(np.inf, phi[voxel])
@@ -66,58 +100,63 @@ def mend_front(grid: Lattice, phi: Floats) -> None:
             phi[voxel] = np.copysign(0.5 / np.sqrt(steepness), phi[voxel])
 
 
-@kernel
+@inlined
 def beyond_front(grid: Lattice, phi: Floats, voxel: int) -> float:
-    """Φ at a voxel next to the front, from the front alone. It is exact for a flat contour at any angle."""
+    """Φ at a voxel that has just joined the front, from those that were on it. It is exact for a flat contour."""
     side = 1.0 if phi[voxel] > 0 else -1.0
-    near = (_nearer(grid, phi, voxel, 0, side), _nearer(grid, phi, voxel, 1, side), _nearer(grid, phi, voxel, 2, side))
-    source, least = np.uint32(voxel), np.inf
-    for axis in range(3):
-        if near[axis][0] < least:
-            least, source = near[axis]
-    # Along an axis with no neighbour on the front, the slope is that at the nearest voxel that is.
-    slope = 1.0
-    for axis in range(3):
-        if near[axis][0] == np.inf:
-            back, forth = phi[beside(grid, source, 2 * axis)], phi[beside(grid, source, 2 * axis + 1)]
-            behind, ahead = abs(back) < np.inf, abs(forth) < np.inf
-            rise = (forth if ahead else phi[source]) - (back if behind else phi[source])
-            slope -= (rise * (0.5 if behind and ahead else 1.0) / grid.spacing[axis]) ** 2
-    distance = _eikonal(near[0][0], near[1][0], near[2][0], grid.spacing, max(slope, 0.1))
-    return side * max(distance, NEAREST * grid.spacing[2])
+    source, least = np.uint64(voxel), np.inf
+    for way in range(6):
+        other = beside(grid, voxel, way)
+        value = lower(phi[other], np.inf, side)
+        source, least = (other if value < least else source), min(value, least)
+    a, first = _upwind(grid, phi, voxel, source, 0, side)
+    b, second = _upwind(grid, phi, voxel, source, 1, side)
+    c, third = _upwind(grid, phi, voxel, source, 2, side)
+    return side * max(eikonal(a, b, c, grid.spacing, first + second + third), NEAREST * grid.spacing[2])
+
+
+@inlined
+def _upwind(grid: Lattice, phi: Floats, voxel: int, source: int, axis: int, side: float) -> tuple[float, float]:
+    """The lower neighbour along an axis. If neither is on the front, the slope at `source` stands in, squared."""
+    value = lower(phi[beside(grid, voxel, 2 * axis)], phi[beside(grid, voxel, 2 * axis + 1)], side)
+    rise = rise_on_front(phi[beside(grid, source, 2 * axis)], phi[source], phi[beside(grid, source, 2 * axis + 1)])
+    return value, (rise / grid.spacing[axis]) ** 2 if value == np.inf else 0.0
+
+
+@inlined
+def lower(back: float, forth: float, side: float) -> float:
+    """Of two values of Φ on the front, the least deep into a side. It is infinite if neither is on the front."""
+    return min(side * back if abs(back) < np.inf else np.inf, side * forth if abs(forth) < np.inf else np.inf)
+
+
+@inlined
+def rise_on_front(back: float, here: float, forth: float) -> float:
+    """The change from one voxel to the next, by whichever neighbours are on the front."""
+    behind, ahead = abs(back) < np.inf, abs(forth) < np.inf
+    return ((forth if ahead else here) - (back if behind else here)) * (0.5 if behind & ahead else 1.0)
+
+
+@inlined
+def eikonal(a: float, b: float, c: float, spacing: tuple[float, ...], known: float) -> float:
+    """The value that gives a gradient of length one, from the lower neighbour along each axis.
+
+    `known` is the squared slope along the axes that have none. There are no branches, which would be mispredicted.
+    """
+    p, q, r, rest = 1 / spacing[0] ** 2, 1 / spacing[1] ** 2, 1 / spacing[2] ** 2, max(1 - known, 0.1)
+    least = min(a, min(b, c))
+    a, b, c = min(a - least, 1e30), min(b - least, 1e30), min(c - least, 1e30)
+    # A neighbour counts if the answer lies above it: if the gradient there would still be too short.
+    use_a = p if q * max(a - b, 0.0) ** 2 + r * max(a - c, 0.0) ** 2 < rest else 0.0
+    use_b = q if p * max(b - a, 0.0) ** 2 + r * max(b - c, 0.0) ** 2 < rest else 0.0
+    use_c = r if p * max(c - a, 0.0) ** 2 + q * max(c - b, 0.0) ** 2 < rest else 0.0
+    total, mean = use_a + use_b + use_c, use_a * a + use_b * b + use_c * c
+    squares = use_a * a * a + use_b * b * b + use_c * c * c
+    return least + (mean + np.sqrt(mean * mean - total * (squares - rest))) / total
 
 
 @kernel
-def _nearer(grid: Lattice, phi: Floats, voxel: int, axis: int, side: float) -> tuple[float, np.uint32]:
-    """Of a voxel's two neighbours along an axis, the one on the front that is farthest towards the other side."""
-    back, forth = beside(grid, voxel, 2 * axis), beside(grid, voxel, 2 * axis + 1)
-    behind = side * phi[back] if abs(phi[back]) < np.inf else np.inf
-    ahead = side * phi[forth] if abs(phi[forth]) < np.inf else np.inf
-    return min(behind, ahead), np.uint32(back if behind < ahead else forth)
-
-
-@kernel
-def _eikonal(a: float, b: float, c: float, spacing: tuple[float, ...], slope: float) -> float:
-    """The value whose upwind gradient has the squared length `slope`, given the lower neighbour along each axis."""
-    p, q, r = 1 / spacing[0] ** 2, 1 / spacing[1] ** 2, 1 / spacing[2] ** 2
-    a, p, b, q = (b, q, a, p) if b < a else (a, p, b, q)
-    b, q, c, r = (c, r, b, q) if c < b else (b, q, c, r)
-    a, p, b, q = (b, q, a, p) if b < a else (a, p, b, q)
-    b, c = b - a, c - a
-    if p * b * b >= slope:
-        return a + np.sqrt(slope / p)
-    if p * c * c + q * (c - b) ** 2 >= slope:
-        r = c = 0.0
-    total, mean = p + q + r, q * b + r * c
-    return a + (mean + np.sqrt(mean * mean - total * (q * b * b + r * c * c - slope))) / total
-
-
-@kernel
-def _spread(grid: Lattice, front: Floats, phi: Floats, waiting: Array, voxels: Array) -> None:
-    for index in range(front.size):
-        if abs(front[index]) < np.inf:
-            for way in range(6):
-                include(waiting, beside(grid, np.uint32(index), way))
+def _spread(grid: Lattice, front: Floats, sources: Array, phi: Floats, waiting: Array, voxels: Array) -> None:
+    include_around(grid, waiting, sources)
     count = drain(waiting, voxels)
     while count:
         for voxel in voxels[:count]:
@@ -126,10 +165,10 @@ def _spread(grid: Lattice, front: Floats, phi: Floats, waiting: Array, voxels: A
             a = min(abs(phi[beside(grid, voxel, 0)]), abs(phi[beside(grid, voxel, 1)]))
             b = min(abs(phi[beside(grid, voxel, 2)]), abs(phi[beside(grid, voxel, 3)]))
             c = min(abs(phi[beside(grid, voxel, 4)]), abs(phi[beside(grid, voxel, 5)]))
-            distance = _eikonal(np.float64(a), np.float64(b), np.float64(c), grid.spacing, 1.0)
+            distance = eikonal(np.float64(a), np.float64(b), np.float64(c), grid.spacing, 0.0)
             if distance < abs(phi[voxel]) - 0.005 * grid.spacing[2]:
                 phi[voxel] = np.copysign(distance, phi[voxel])
                 for way in range(6):
-                    if abs(phi[beside(grid, voxel, way)]) > distance:
-                        include(waiting, beside(grid, voxel, way))
+                    other = beside(grid, voxel, way)
+                    include(waiting, other, abs(phi[other]) > distance)
         count = drain(waiting, voxels)

@@ -1,8 +1,8 @@
 """The hot loop: gradient descent on the contour (Eq. 9), at the voxels of the front that are still moving.
 
-The force on a voxel is `node + div(edge × ∇Φ / |∇Φ|)`, with the divergence taken over its six faces. The contour
-moves by that force where it crosses between two voxels, divided by how stiff the energy is there. So each part goes
-as fast as is stable, it rests where Eq. 9 does, and the scale of the energy does not matter.
+Where the contour crosses between two voxels it moves by the force there, divided by how stiff the energy is there.
+So each part goes as fast as is stable, it rests where Eq. 9 does, and the scale of the energy does not matter.
+All moves of a sweep are found before any is made, so no direction is favoured.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from levelcrf.solvers.curvature import BLOCK, PULL, ROWS, SLOPE, STIFFNESS, measure
 from levelcrf.solvers.distance import NEAREST, beyond_front, crossings
-from levelcrf.solvers.lattice import FIXED, Faces, Lattice, beside, drain, face_cost, include, kernel
+from levelcrf.solvers.lattice import FIXED, Faces, Lattice, beside, drain, empty_set, include, inlined, kernel
 from levelcrf.volume import Array, Floats
 
 SWEEPS = 16  # at most, from one state to the next
 TIME_STEP = 1.3  # in units of the explicit limit for diffusion; curvature has no stiffness along the normal
 AT_REST = 1e-3  # of the top speed
 MOST_FLIPS = 6  # a voxel that has changed sides this often stays where it is
-FLATTEST = 0.7  # |∇Φ| vanishes on the ridge of a thin part, where dividing by it would be unstable
 # By how often a voxel has turned back, the share of its move that it makes. This ends any flicker.
 _DAMPING = np.minimum(0.8 ** (np.arange(48) - 5), 1)
 
@@ -33,179 +33,192 @@ class Field(NamedTuple):
 
 
 class Motion(NamedTuple):
-    """The solver's memory. The first four are by voxel; `voxels` lists those awake, and the rest go with that list."""
+    """The solver's memory.
+
+    Attributes
+    ----------
+    phi, force, turns, flips
+        By voxel. `turns` counts how often it has turned back, with the sign of its last move.
+    waiting
+        The set of voxels to look at in the next sweep.
+    swift, careful
+        Lists of the voxels that are awake. At a swift one and across the contour from it, the nodes agree and
+        outweigh all edges. No curvature could stop the contour there, so it goes at top speed.
+    crossed, stiffness, slope, target
+        By place in `careful`.
+    """
 
     phi: Floats
     force: Floats
-    turns: Array  # how often it has turned back, with the sign of its last move
+    turns: Array
     flips: Array
     waiting: Array
-    voxels: Array
+    swift: Array
+    careful: Array
     crossed: Array
     stiffness: Floats
+    slope: Floats
     target: Floats
-    around: Array  # scratch: Φ at the six neighbours of one voxel
+    block: Array
+
+
+def motion_of(phi: Floats) -> Motion:
+    """Memory for moving a flat front in place. Only the pages that the contour reaches are ever touched."""
+    force, stiffness, slope, target = (np.empty(phi.size, np.float32) for _ in range(4))
+    swift, careful = (np.empty(phi.size, np.uint32) for _ in range(2))
+    turns, flips, crossed = (np.zeros(phi.size, np.int8) for _ in range(3))
+    waiting, block = empty_set(phi.size), np.empty((ROWS, BLOCK))
+    return Motion(phi, force, turns, flips, waiting, swift, careful, crossed, stiffness, slope, target, block)
 
 
 @kernel
-def advance(grid: Lattice, field: Field, motion: Motion, awake: int, speed: float, stride: float) -> tuple[int, int]:
+def advance(
+    grid: Lattice, field: Field, motion: Motion, swift: int, careful: int, speed: float, stride: float
+) -> tuple[int, int, int]:
     """Sweep until the contour has moved about `stride` mm, at up to `speed` mm a sweep.
 
-    Returns how many voxels are still awake, and how many changed sides.
+    Returns how many swift and careful voxels are still awake, and how many voxels changed sides.
     """
     travelled, flipped = 0.0, 0
     for _ in range(SWEEPS):
-        if not awake or travelled >= stride:
+        if not swift + careful or travelled >= stride:
             break
-        _find_forces(grid, field, motion, awake, speed)
-        _find_moves(grid, field, motion, awake, speed)
-        distance, flips = _move(grid, motion, awake, speed)
+        _find_forces(grid, field, motion, careful)
+        _find_targets(grid, field, motion, careful, speed)
+        distance, flips = _move(grid, field, motion, swift, careful, speed)
         travelled += distance
         flipped += flips
-        awake = _renew_front(grid, motion)
-    return awake, flipped
+        swift, careful = renew_front(grid, field, motion)
+    return swift, careful, flipped
 
 
 @kernel
-def wake_all(grid: Lattice, motion: Motion) -> int:
-    for index in range(motion.phi.size):
-        if abs(motion.phi[index]) < np.inf:
-            include(motion.waiting, np.uint32(index))
-            motion.turns[index] = 0
-    return _renew_front(grid, motion)
+def _find_forces(grid: Lattice, field: Field, motion: Motion, careful: int) -> None:
+    pull, stiffness, slope = motion.block[PULL], motion.block[STIFFNESS], motion.block[SLOPE]
+    for first in range(0, careful, BLOCK):
+        voxels = motion.careful[first : min(first + BLOCK, careful)]
+        measure(grid, field.faces, motion.phi, voxels, motion.block)
+        for column, voxel in enumerate(voxels):
+            motion.force[voxel] = field.node[voxel] + pull[column]
+            motion.stiffness[first + column] = stiffness[column] / TIME_STEP
+            motion.slope[first + column] = slope[column]
 
 
 @kernel
-def _find_forces(grid: Lattice, field: Field, motion: Motion, awake: int, speed: float) -> None:
-    phi, around = motion.phi, motion.around
-    for place in range(awake):
-        voxel, ways = motion.voxels[place], motion.crossed[place]
-        verdict = field.decided[voxel]
-        agreed = verdict != 0
-        for way in range(6):
-            agreed &= (field.decided[beside(grid, voxel, way)] * verdict > 0) | (ways >> way & 1 == 0)
-        if agreed:
-            # No curvature could stop the contour here, so it goes at top speed. Most of a run is spent so.
-            motion.force[voxel] = field.node[voxel]
-            motion.stiffness[place] = -1
-            motion.target[place] = phi[voxel] + (speed if verdict > 0 else -speed)
-            continue
-        for way in range(6):
-            other = np.uint32(beside(grid, voxel, way))
-            around[way] = phi[other] if abs(phi[other]) < np.inf else beyond_front(grid, phi, other)
-        force, stiffness, slopes, weights = np.float64(field.node[voxel]), 0.0, 0.0, 1e-30
-        for way in range(6):
-            if grid.ways[voxel] >> way & 1:
-                rise = (around[way] - phi[voxel]) / grid.spacing[way >> 1]
-                first = _slope_along_face(grid, phi, around, voxel, way, ((way >> 1) + 1) % 3)
-                second = _slope_along_face(grid, phi, around, voxel, way, ((way >> 1) + 2) % 3)
-                slope = np.sqrt(rise * rise + first * first + second * second)
-                cost = face_cost(grid, field.faces, voxel, way)
-                force += cost * rise / max(slope, FLATTEST)
-                stiffness += cost / grid.spacing[way >> 1]
-                weight = abs(rise) * (ways >> way & 1)
-                slopes += weight * slope
-                weights += weight
-        motion.force[voxel] = force
-        motion.stiffness[place] = stiffness / TIME_STEP
-        # Both ends of a crossing divide by the slope on their shared face, which leaves the contour where it is.
-        motion.target[place] = phi[voxel] * 0.5 * (1 + 1 / max(slopes / weights, 0.3))
-
-
-@kernel
-def _slope_along_face(grid: Lattice, phi: Floats, around: Array, voxel: int, way: int, axis: int) -> float:
-    """The slope of Φ along an axis, on one face of a voxel. Only diagonal neighbours on the front are used."""
-    other = np.uint32(beside(grid, voxel, way))
-    back, forth = phi[beside(grid, other, 2 * axis)], phi[beside(grid, other, 2 * axis + 1)]
-    behind, ahead = abs(back) < np.inf, abs(forth) < np.inf
-    rise = around[way] - phi[voxel]
-    twist = (forth - around[2 * axis + 1] - rise if ahead else 0.0) - (
-        back - around[2 * axis] - rise if behind else 0.0
-    )
-    return (around[2 * axis + 1] - around[2 * axis] + twist * (0.5 if behind and ahead else 1.0)) * (
-        0.5 / grid.spacing[axis]
-    )
-
-
-@kernel
-def _find_moves(grid: Lattice, field: Field, motion: Motion, awake: int, speed: float) -> None:
+def _find_targets(grid: Lattice, field: Field, motion: Motion, careful: int, speed: float) -> None:
     phi = motion.phi
-    for place in range(awake):
-        if motion.stiffness[place] < 0:
-            continue
-        voxel = motion.voxels[place]
-        side, depth = np.sign(phi[voxel]), abs(phi[voxel])
-        fixed = abs(field.decided[voxel]) == FIXED
-        moves, weights, widest = 0.0, 0.0, 0.0
-        for way in range(6):
-            if motion.crossed[place] >> way & 1:
-                other, step = beside(grid, voxel, way), grid.spacing[way >> 1]
-                gap = np.float64(depth + abs(phi[other]))
-                # Positive deepens this voxel's side. A constraint pushes back as hard as it is pushed.
-                here, there = np.float64(side * motion.force[voxel]), np.float64(side * motion.force[other])
-                if abs(field.decided[other]) == FIXED:
-                    here = 1.0 if fixed else here
-                    there = -abs(here)
-                elif fixed:
-                    here = abs(there)
-                force = here if here < 0 < there else here + (there - here) * depth / gap
-                resistance = motion.stiffness[place] + abs(force) / speed
-                if there <= 0 <= here:
-                    resistance += (here - there) / gap
-                weight = (gap / step) ** 2
-                moves += weight * force / (resistance + 1e-300)
-                weights += weight
-                widest = max(widest, step)
-        move = min(abs(motion.target[place]) + moves / weights, widest) - depth
+    for place in range(careful):
+        voxel = motion.careful[place]
+        side, depth = (1.0 if phi[voxel] > 0 else -1.0), abs(phi[voxel])
+        moves, weights, widest, ways = 0.0, 0.0, 0.0, np.int64(motion.crossed[place])
+        while ways:
+            way = _FIRST_WAY[ways]
+            ways &= ways - 1
+            other, step = beside(grid, voxel, way), grid.spacing[way >> 1]
+            gap = np.float64(depth + abs(phi[other]))
+            here, there = _forces_across(field, motion, voxel, other, side)
+            force = here if (here < 0) & (there > 0) else here + (there - here) * depth / gap
+            # Where the two forces meet, their gradient holds the contour too, as in Newton's method.
+            resistance = (
+                motion.stiffness[place] + abs(force) / speed + (here - there) / gap * ((there <= 0) & (here >= 0))
+            )
+            weight = (gap / step) ** 2
+            moves += weight * force / (resistance + 1e-300)
+            weights += weight
+            widest = max(widest, step)
+        # Φ relaxes towards a distance. Both ends of a crossing divide by the same slope, which leaves it in place.
+        relaxed = depth * (1 / max(motion.slope[place], 0.3) - 1) * min(0.5, speed / widest)
+        move = min(moves / weights + relaxed, widest - depth)
         turns, heading = abs(motion.turns[voxel]), side * move
-        if heading * motion.turns[voxel] <= 0 and turns < _DAMPING.size - 1:
-            turns += 1
+        turns += (heading * motion.turns[voxel] <= 0) & (turns < _DAMPING.size - 1)
         motion.turns[voxel] = turns if heading > 0 else -turns
         moved = depth + move * _DAMPING[turns]
-        if moved <= 0 and (fixed or side * motion.force[voxel] >= 0 or motion.flips[voxel] >= MOST_FLIPS):
+        if moved <= 0 and not _may_flip(field, motion, voxel, side):
             moved = 0.25 * depth
         motion.target[place] = side * moved
 
 
+_FIRST_WAY = np.array([(ways & -ways).bit_length() - 1 for ways in range(64)])
+
+
+@inlined
+def _forces_across(field: Field, motion: Motion, voxel: int, other: int, side: float) -> tuple[float, float]:
+    """The force at each end of a crossing, positive where it would deepen the first voxel's side."""
+    mine, theirs = field.decided[voxel], field.decided[other]
+    here = side * motion.force[voxel]
+    # The other voxel may be swift, and then it has no force of its own.
+    there = side * (field.node[other] if mine * theirs > 0 else motion.force[other])
+    # A constraint pushes back as hard as it is pushed, which holds the contour half way.
+    if abs(mine) == FIXED:
+        here = 1.0 if abs(theirs) == FIXED else abs(there)
+    if abs(theirs) == FIXED:
+        there = -abs(here)
+    return here, there
+
+
+@inlined
+def _may_flip(field: Field, motion: Motion, voxel: int, side: float) -> bool:
+    return side * motion.force[voxel] < 0 and side * field.decided[voxel] <= 0 and motion.flips[voxel] < MOST_FLIPS
+
+
 @kernel
-def _move(grid: Lattice, motion: Motion, awake: int, speed: float) -> tuple[float, int]:
+def _move(grid: Lattice, field: Field, motion: Motion, swift: int, careful: int, speed: float) -> tuple[float, int]:
     """Make the moves and wake their neighbours. Returns their root mean square, and how many crossed the contour."""
     phi = motion.phi
-    squares, flipped = 0.0, 0
-    for place in range(awake):
-        voxel, target = motion.voxels[place], motion.target[place]
-        change, flips = abs(target - phi[voxel]), (target > 0) != (phi[voxel] > 0)
-        phi[voxel] = max(target, NEAREST * speed) if target > 0 else min(target, -NEAREST * speed)
-        squares += change * change
+    squares, flipped, deepest = swift * speed * speed, 0, max(grid.spacing)
+    for voxel in motion.swift[:swift]:
+        flips = _set(phi, voxel, phi[voxel] + (speed if field.decided[voxel] > 0 else -speed), speed)
+        flipped += flips
+        include(motion.waiting, voxel, flips | (abs(phi[voxel]) < deepest) | (phi[voxel] * field.decided[voxel] < 0))
         if flips:
-            flipped += 1
-            motion.flips[voxel] += 1
-        if flips or change > AT_REST * speed:
-            include(motion.waiting, voxel)
-            if flips or motion.stiffness[place] >= 0:
-                for way in range(6):
-                    other = beside(grid, voxel, way)
-                    if flips or abs(phi[other]) < np.inf:
-                        include(motion.waiting, other)
-    return np.sqrt(squares / awake), flipped
+            for way in range(6):
+                include(motion.waiting, beside(grid, voxel, way), True)
+    for place, voxel in enumerate(motion.careful[:careful]):
+        change = abs(motion.target[place] - phi[voxel])
+        flips = _set(phi, voxel, motion.target[place], speed)
+        squares += change * change
+        flipped += flips
+        motion.flips[voxel] += flips
+        if flips | (change > AT_REST * speed):
+            include(motion.waiting, voxel, True)
+            for way in range(6):
+                other = beside(grid, voxel, way)
+                include(motion.waiting, other, flips | (abs(phi[other]) < np.inf))
+    return np.sqrt(squares / (swift + careful)), flipped
+
+
+@inlined
+def _set(phi: Floats, voxel: int, value: float, speed: float) -> bool:
+    """Set Φ, never quite to zero, and say whether the voxel changed sides."""
+    flips = (value > 0) != (phi[voxel] > 0)
+    phi[voxel] = np.copysign(max(abs(value), NEAREST * speed), 1.0 if value > 0 else -1.0)
+    return flips
 
 
 @kernel
-def _renew_front(grid: Lattice, motion: Motion) -> int:
-    """List the woken voxels that are on the front, giving a distance to those that join it and none to the rest."""
-    phi = motion.phi
-    woken = drain(motion.waiting, motion.voxels)
-    for place in range(woken):
-        voxel = motion.voxels[place]
-        motion.crossed[place] = crossings(grid, phi, voxel)
-        if not motion.crossed[place]:
-            motion.target[place] = np.copysign(np.inf, phi[voxel])
-        else:
-            motion.target[place] = phi[voxel] if abs(phi[voxel]) < np.inf else beyond_front(grid, phi, voxel)
-    awake = 0
-    for place in range(woken):
-        voxel, ways = motion.voxels[place], motion.crossed[place]
+def renew_front(grid: Lattice, field: Field, motion: Motion) -> tuple[int, int]:
+    """List the waiting voxels that are on the front. Those that join it get a distance, and the rest lose theirs.
+
+    Returns how many are swift and how many careful.
+    """
+    phi, woken = motion.phi, motion.careful
+    count = drain(motion.waiting, woken)
+    for place in range(count):
+        voxel = woken[place]
+        ways = motion.crossed[place] = crossings(grid, phi, voxel)
+        motion.target[place] = phi[voxel] if ways else phi[voxel] * np.inf
+        if (ways != 0) & (abs(phi[voxel]) == np.inf):
+            motion.target[place] = beyond_front(grid, phi, voxel)
+    swift = careful = 0
+    for place in range(count):
+        voxel, ways = woken[place], motion.crossed[place]
         phi[voxel] = motion.target[place]
-        motion.voxels[awake], motion.crossed[awake] = voxel, ways
-        awake += ways != 0
-    return awake
+        verdict, doubts = field.decided[voxel], 63
+        if verdict:
+            for way in range(6):
+                doubts ^= (field.decided[beside(grid, voxel, way)] * verdict > 0) << way
+        motion.swift[swift] = motion.careful[careful] = voxel
+        motion.crossed[careful] = ways
+        swift += (ways != 0) & (ways & doubts == 0)
+        careful += ways & doubts != 0
+    return swift, careful

@@ -7,7 +7,19 @@ import numpy as np
 
 from levelcrf.energy import Energy, Regions
 from levelcrf.solvers.distance import front_of
-from levelcrf.solvers.lattice import Faces, Lattice, beside, decide, face_cost, faces_of, flat, kernel, lattice
+from levelcrf.solvers.lattice import (
+    Faces,
+    Lattice,
+    beside,
+    decide,
+    face_cost,
+    faces_of,
+    flat,
+    inlined,
+    kernel,
+    lattice,
+    listed,
+)
 from levelcrf.solvers.state import State
 from levelcrf.volume import Array, Floats, Mask
 
@@ -27,7 +39,7 @@ def _cut_voxels(energy: Energy) -> Mask:
     """
     grid, node, faces = lattice(energy.node.shape, energy.spacing), flat(energy.node), faces_of(energy)
     decided = decide(grid, node, faces, energy.fixed)
-    voxels = np.flatnonzero(decided == 0).astype(np.uint32)
+    voxels = listed(decided == 0)
     _fold(grid, node, faces, decided, voxels, np.empty_like(voxels))
     voxels = voxels[decided[voxels] == 0]
     number = np.empty(node.size, np.uint32)
@@ -64,7 +76,7 @@ def _minimum_cut(gains: Array, pairs: Array, costs: Array) -> Mask:
     return graph.get_grid_segments(nodes)
 
 
-@kernel
+@inlined
 def _balance(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: int) -> tuple[float, float]:
     """A voxel's node with its decided neighbours folded in, and the weight of its edges to the others."""
     gain, hold = np.float64(node[voxel]), 0.0
@@ -89,7 +101,7 @@ def _fold(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxels: Arr
                     height = _settle(grid, node, faces, decided, other, stack, height)
 
 
-@kernel
+@inlined
 def _settle(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: int, stack: Array, height: int) -> int:
     if decided[voxel]:
         return height

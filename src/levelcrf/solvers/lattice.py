@@ -22,13 +22,21 @@ Faces = tuple[Floats, Floats, Floats]
 FIXED = 2  # in `decided`: a constraint, where 1 is the verdict of the evidence
 
 
+# Compiled code may not allocate, since counting references to its arrays would slow it. It relies on infinities.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"arcp", "contract", "nsz"}, "_nrt": False, "no_cfunc_wrapper": True}
+
+
 def kernel(function: F) -> F:
-    """Compile a function, which may not allocate. Counting references to its arrays would take half of its time."""
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    """Compile a loop for Python to call."""
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the package nor the user's cache folder can be written
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """Compile a function into the loops that use it. Python cannot call it."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 class Lattice(NamedTuple):
@@ -46,7 +54,9 @@ def lattice(shape: Sequence[int], spacing: Sequence[float]) -> Lattice:
         line[0] -= 1 << 2 * axis
         line[-1] -= 2 << 2 * axis
     ways = bits[0][:, None, None] | (bits[1][:, None] | bits[2])
-    strides = tuple(int(sign * stride) for stride in ways.strides for sign in (-1, 1))
+    strides = tuple(
+        int(sign * stride * (size > 1)) for size, stride in zip(shape, ways.strides, strict=True) for sign in (-1, 1)
+    )
     return Lattice(ways.ravel(), strides, tuple(float(step) for step in (1, *spacing)[-3:]))
 
 
@@ -62,8 +72,13 @@ def flat(array: Array) -> Array:
     return view
 
 
+def listed(mask: Array) -> Array:
+    """The flat indices of the true voxels."""
+    return np.flatnonzero(mask).astype(np.uint32)
+
+
 def faces_of(energy: Energy) -> Faces:
-    *_, first, second, third = (flat(edge) for edge in (energy.edge[0], *energy.edge)[-3:])
+    first, second, third = (flat(edge) for edge in (energy.edge[0], *energy.edge)[-3:])
     return first, second, third
 
 
@@ -85,13 +100,13 @@ def _decide(grid: Lattice, node: Floats, faces: Faces, decided: Array) -> None:
         decided[voxel] = (node[np.uint64(voxel)] > hold) - (node[np.uint64(voxel)] < -hold)
 
 
-@kernel
+@inlined
 def beside(grid: Lattice, voxel: int, way: int) -> Any:
     """The neighbour. It is unsigned, which spares each look-up the test for a negative index."""
     return np.uint64(np.int64(voxel) + grid.strides[way] * ((grid.ways[np.uint64(voxel)] >> way) & 1))
 
 
-@kernel
+@inlined
 def face_cost(grid: Lattice, faces: Faces, voxel: int, way: int) -> float:
     """The energy of boundary on one face of a voxel, in the node's units: per voxel volume."""
     other, here = beside(grid, voxel, way), np.uint64(voxel)
@@ -103,9 +118,18 @@ def empty_set(size: int) -> Array:
     return np.zeros(size // 32 + 1, np.uint32)
 
 
+@inlined
+def include(members: Array, voxel: int, wanted: bool) -> None:
+    members[np.uint64(voxel) >> np.uint64(5)] |= np.uint32(np.int64(wanted) << (np.int64(voxel) & 31))
+
+
 @kernel
-def include(members: Array, voxel: int) -> None:
-    members[np.uint64(voxel) >> np.uint64(5)] |= np.uint32(1 << (np.int64(voxel) & 31))
+def include_around(grid: Lattice, members: Array, voxels: Array) -> None:
+    """Add some voxels and their neighbours to a set."""
+    for voxel in voxels:
+        include(members, voxel, True)
+        for way in range(6):
+            include(members, beside(grid, voxel, way), True)
 
 
 _DE_BRUIJN = 0x077CB531  # times a power of two, its top five bits differ for each power

@@ -10,10 +10,10 @@ import numpy as np
 from levelcrf.energy import Energy
 from levelcrf.settings import EvolveSettings
 from levelcrf.shape.guide import Guide
-from levelcrf.solvers.distance import band, front_of, mend_front
-from levelcrf.solvers.flow import Field, Motion, advance, wake_all
-from levelcrf.solvers.lattice import decide, empty_set, faces_of, flat, lattice, spans
-from levelcrf.solvers.new_fronts import open_fronts
+from levelcrf.solvers.distance import band, change_sides, front_of
+from levelcrf.solvers.flow import Field, advance, motion_of, renew_front
+from levelcrf.solvers.lattice import decide, faces_of, flat, include_around, lattice, listed, spans
+from levelcrf.solvers.new_fronts import find_new_fronts
 from levelcrf.solvers.scoring import checked_mask
 from levelcrf.solvers.state import State
 from levelcrf.volume import Array, Floats
@@ -52,8 +52,8 @@ def evolve(energy: Energy, start: Array | State, settings: EvolveSettings | None
         changed = calm and settings.new_fronts and contour.open_fronts()
         if calm and not changed and guide.follow(front):
             contour.drive(guide.node(front))
-        yield state(step, converged=not contour.awake)
-        if not contour.awake:
+        yield state(step, converged=not contour.moving)
+        if not contour.moving:
             return
 
 
@@ -67,8 +67,7 @@ def _first_front(energy: Energy, start: Array | State) -> Floats:
     front = start.front.copy() if isinstance(start, State) else front_of(mask, energy.spacing)
     if energy.fixed is not None:
         wrong = np.where(mask, energy.fixed < 0, energy.fixed > 0)
-        front[wrong] *= -np.inf
-        mend_front(lattice(front.shape, energy.spacing), front.reshape(-1))
+        change_sides(lattice(front.shape, energy.spacing), front.reshape(-1), listed(wrong))
     return front
 
 
@@ -82,34 +81,33 @@ class _Contour:
         # Any faster, and a slanted contour would have to pass two layers of voxels in one sweep.
         self.speed = float(np.sum(np.power(steps, -2.0)) ** -0.5)
         self.stride = max(0.5 * min(steps), float(np.multiply(front.shape, energy.spacing).max()) / STATES_ACROSS)
-        size = front.size
-        self.motion = Motion(
-            phi=front.reshape(-1),
-            force=np.empty(size, np.float32),
-            turns=np.zeros(size, np.int8),
-            flips=np.zeros(size, np.uint8),
-            waiting=empty_set(size),
-            voxels=np.empty(size, np.uint32),
-            crossed=np.empty(size, np.uint8),
-            stiffness=np.empty(size, np.float32),
-            target=np.empty(size, np.float32),
-            around=np.empty(6),
-        )
+        self.motion = motion_of(front.reshape(-1))
         self.drive(node)
+
+    @property
+    def moving(self) -> bool:
+        return any(self.awake)
 
     def drive(self, node: Floats) -> None:
         """Go on under another node potential."""
         self.field = Field(flat(node), self.faces, decide(self.grid, flat(node), self.faces, self.fixed))
         self.spent = np.zeros(node.size, bool)
-        self.motion.flips[:] = 0
-        self.awake = wake_all(self.grid, self.motion)
+        self._wake(listed(np.isfinite(self.motion.phi)))
 
     def advance(self) -> bool:
-        self.awake, flips = advance(self.grid, self.field, self.motion, self.awake, self.speed, self.stride)
-        return not self.awake
+        swift, careful, flips = advance(self.grid, self.field, self.motion, *self.awake, self.speed, self.stride)
+        self.awake = swift, careful
+        return not self.moving
 
     def open_fronts(self) -> bool:
-        opened = open_fronts(self.grid, self.field, self.motion.phi, self.spent)
-        if opened:
-            self.awake = max(wake_all(self.grid, self.motion), 0)
-        return opened
+        found = find_new_fronts(self.grid, self.field, self.motion.phi, self.spent)
+        if found.size:
+            include_around(self.grid, self.motion.waiting, self.motion.swift[: self.awake[0]])
+            include_around(self.grid, self.motion.waiting, self.motion.careful[: self.awake[1]])
+            self._wake(change_sides(self.grid, self.motion.phi, found))
+        return bool(found.size)
+
+    def _wake(self, voxels: Array) -> None:
+        self.motion.turns[voxels] = self.motion.flips[voxels] = 0
+        include_around(self.grid, self.motion.waiting, voxels)
+        self.awake = renew_front(self.grid, self.field, self.motion)

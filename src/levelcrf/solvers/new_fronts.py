@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from levelcrf.solvers.distance import mend_front
 from levelcrf.solvers.flow import Field
-from levelcrf.solvers.lattice import Lattice, beside, face_cost, kernel
+from levelcrf.solvers.lattice import Lattice, beside, face_cost, inlined, kernel
 from levelcrf.volume import Array, Floats
 
 # Counting faces overstates a slanted boundary by up to this much. Boundary that a change removes is credited at its
@@ -32,8 +31,8 @@ class _Search(NamedTuple):
     region: Array
 
 
-def open_fronts(grid: Lattice, field: Field, phi: Floats, spent: Array) -> bool:
-    """Change the side of the regions that gain by it, and say whether there were any.
+def find_new_fronts(grid: Lattice, field: Field, phi: Floats, spent: Array) -> Array:
+    """The voxels of the regions that would gain by changing sides.
 
     `spent` marks the voxels that have changed so. None does twice, so the search and the flow cannot take turns.
     """
@@ -43,18 +42,16 @@ def open_fronts(grid: Lattice, field: Field, phi: Floats, spent: Array) -> bool:
     seeds = seeds[np.argsort(-gain[: seeds.size], kind="stable")]
     slot, heap, region = (np.zeros(phi.size + 1, np.uint32) for _ in range(3))
     search = _Search(np.zeros(phi.size, np.uint8), gain, slot, heap, region)
-    opened = _open(grid, field, phi, spent, seeds, search, max(phi.size // 2000, 16))
-    if opened:
-        mend_front(grid, phi)
-    return opened
+    found = np.empty(phi.size, np.uint32)
+    return found[: _open(grid, field, phi, spent, seeds, search, max(phi.size // 2000, 16), found)]
 
 
-@kernel
+@inlined
 def _free(field: Field, phi: Floats, spent: Array, voxel: int) -> bool:
     return field.decided[voxel] * (1 if phi[voxel] > 0 else -1) <= 0 and not spent[voxel]
 
 
-@kernel
+@inlined
 def _gains(grid: Lattice, field: Field, phi: Floats, voxel: int) -> tuple[float, float]:
     """What a voxel gains by changing sides, and the cost of the boundary that this would make."""
     inside = phi[voxel] > 0
@@ -82,16 +79,19 @@ def _find_seeds(grid: Lattice, field: Field, phi: Floats, spent: Array, seeds: A
 
 
 @kernel
-def _open(grid: Lattice, field: Field, phi: Floats, spent: Array, seeds: Array, search: _Search, enough: int) -> bool:
-    opened = False
+def _open(
+    grid: Lattice, field: Field, phi: Floats, spent: Array, seeds: Array, search: _Search, enough: int, found: Array
+) -> int:
+    count = 0
     for seed in seeds:
         if search.tries[seed]:
             continue
         size, unfinished = _grow(grid, field, phi, spent, seed, search, enough)
         side = np.sign(phi[seed])
         for voxel in search.region[:size]:
-            phi[voxel] = -side * np.inf
-            spent[voxel] = opened = True
+            phi[voxel] *= -1  # for the regions that grow after this one
+            spent[voxel], found[count] = True, voxel
+            count += 1
         done = 0
         while unfinished and done < size:
             # The contour will run through the rest of this region, which therefore needs no seeds of its own.
@@ -102,10 +102,12 @@ def _open(grid: Lattice, field: Field, phi: Floats, spent: Array, seeds: Array, 
                     search.region[size] = other
                     size += 1
             done += 1
-    return opened
+    for voxel in found[:count]:
+        phi[voxel] *= -1
+    return count
 
 
-@kernel
+@inlined
 def _grow(
     grid: Lattice, field: Field, phi: Floats, spent: Array, seed: int, search: _Search, enough: int
 ) -> tuple[int, bool]:
@@ -150,7 +152,7 @@ def _grow(
     return best_size, unfinished
 
 
-@kernel
+@inlined
 def _rise(search: _Search, voxel: int) -> None:
     place = np.int64(search.slot[voxel])
     while place > 1 and search.gain[search.heap[place >> 1]] < search.gain[voxel]:
@@ -160,7 +162,7 @@ def _rise(search: _Search, voxel: int) -> None:
     search.heap[place], search.slot[voxel] = voxel, place
 
 
-@kernel
+@inlined
 def _sink(search: _Search, voxel: int, queued: int) -> None:
     """Put a voxel at the top of the heap, in place of the best, and let it fall to where it belongs."""
     place = 1
