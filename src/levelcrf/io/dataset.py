@@ -61,7 +61,7 @@ def load_dataset(
             patient=case.patient if patient is None else patient_in(patient, case.name),
             label=case.label if labels else None,
             spared=(*case.spared, *filter(None, [case.label])),
-            unlabelled=unlabelled,
+            unlabelled=case.unlabelled if unlabelled is None else unlabelled,
             spacing=spacing,
             series=series,
         )

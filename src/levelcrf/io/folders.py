@@ -1,40 +1,47 @@
 """Finding the cases in a folder from the names of its files."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from levelcrf.io.case_files import CaseFiles
-from levelcrf.io.decathlon import channel_names
 from levelcrf.io.formats import PICTURES, format_of, listing, stem
-from levelcrf.io.names import LABEL_WORD, case_part, is_label, numbered, scan_words, shared_prefix, without_prefix
+from levelcrf.io.names import (
+    LABEL_WORD,
+    case_part,
+    distinct_channels,
+    is_label,
+    numbered,
+    shared_prefix,
+    without_prefix,
+)
+from levelcrf.io.pairs import IMAGE_FOLDERS, paired_cases
 
 MAX_DEPTH = 5  # as in archive/site/patient/study/series; it also ends a loop of links
-IMAGE_FOLDERS = ("images", "imagestr", "imagests", "imagesval")
 
 
 def cases_in(folder: Path, depth: int = 0) -> list[CaseFiles]:
     """Every case in or under a folder. Below the top, a folder with scans in it is taken for one case."""
     entries = listing(folder)
-    if folder.name.lower() in IMAGE_FOLDERS:
-        return _paired(folder)
-    folders = {entry.name.lower(): entry for entry in entries if entry.is_dir()}
-    if images := next((folders[name] for name in IMAGE_FOLDERS if name in folders), None):
-        return _paired(images)
-    if _holds_slices(folder, entries):
+    if images := next((entry for entry in (folder, *entries) if _holds_cases(entry)), None):
+        return paired_cases(images)
+    if _holds_slices(entries):
         return [_series_case(folder, entries)]
     scans = _scans(entries)
-    others = [entry for entry in folders.values() if entry not in scans and depth < MAX_DEPTH]
-    labels = [scan for scan in scans if is_label(scan)]
-    if scans and (_one_case(scans) or (depth > 0 and not others and len(set(map(case_part, labels))) < 2)):
-        if depth > 0 or len(scans) > 1:
-            return [one_case(folder.name, scans)]
-    below = [case for other in others for case in cases_in(other, depth + 1)]
+    others = [entry for entry in entries if entry.is_dir() and entry not in scans and depth < MAX_DEPTH]
+    below = [case for other in others if not LABEL_WORD.fullmatch(other.name) for case in cases_in(other, depth + 1)]
+    if _one_case(scans) and (depth > 0 or len(below) <= len(scans)):
+        return [one_case(folder.name, scans)]
     if below:
-        scans = [scan for scan in scans if format_of(scan) != "png" and not is_label(scan)]
-    return below + _side_by_side(scans)
+        # Plots and screenshots lie about in a data set's folder, and are no cases.
+        cases = below + _side_by_side([scan for scan in scans if not is_label(scan) and format_of(scan) != "png"])
+        return cases if all(map(_only_pngs, cases)) else [case for case in cases if case.label or not _only_pngs(case)]
+    one_owner = len({case_part(scan).lower() for scan in scans if is_label(scan)}) < 2
+    named_as_channel = len(scans) == 1 and case_part(scans[0]).lower() in ("", folder.name.lower())
+    if scans and ((depth > 0 and one_owner) or named_as_channel):
+        return [one_case(folder.name, scans)]
+    return _side_by_side(scans)
 
 
 def one_case(name: str, paths: Sequence[Path]) -> CaseFiles:
@@ -65,25 +72,35 @@ def _scans(entries: Sequence[Path]) -> list[Path]:
     return [scan for scan in scans if scan not in snapshots] if len(volumes) >= len(snapshots) / 2 > 0 else scans
 
 
+def _only_pngs(case: CaseFiles) -> bool:
+    return all(format_of(path) == "png" for path in case.channels.values())
+
+
+def _holds_cases(folder: Path) -> bool:
+    """`images/` holds a case a file. `image/` may be one case's slices."""
+    name = folder.name.lower()
+    if name not in (*IMAGE_FOLDERS, "image", "img", "imgs") or not folder.is_dir():
+        return False
+    return name in IMAGE_FOLDERS or not _holds_slices(listing(folder))
+
+
 def _is_series(folder: Path) -> bool:
     entries = listing(folder)
-    if folder.name.lower() in IMAGE_FOLDERS or not _holds_slices(folder, entries):
-        return False
-    return is_label(folder) or _series_case(folder, entries).label is None
+    return _holds_slices(entries) and (is_label(folder) or _series_case(folder, entries).label is None)
 
 
-def _holds_slices(folder: Path, entries: Sequence[Path]) -> bool:
-    """Whether the folder's own files are the slices of a scan, rather than whole scans or channels."""
+def _holds_slices(entries: Sequence[Path]) -> bool:
+    """Whether a folder's own files are the slices of a scan, rather than whole scans or channels."""
     files = [entry for entry in entries if entry.is_file()]
     dicom = next((file for file in files if format_of(file) == "dicom"), None)
     if dicom is not None:
         # One multi-frame file for each channel, or an exported SEG, makes no series.
         named = [file for file in files if format_of(file) and not is_label(file)] if len(files) < 10 else []
         whole = any(format_of(file) not in ("dicom", *PICTURES) for file in named)
-        return not whole and not (len(named) > 1 and _distinct_channels(named))
+        return not whole and not (len(named) > 1 and distinct_channels(named))
     pictures = [file for file in files if format_of(file) in PICTURES]
     slices = numbered([file for file in pictures if not is_label(file)] or pictures)
-    if len(slices) < 2 or _distinct_channels(slices) or any(format_of(file) for file in set(files) - set(pictures)):
+    if len(slices) < 2 or distinct_channels(slices) or any(format_of(file) for file in set(files) - set(pictures)):
         return False
     from levelcrf.io.pictures import is_stack
 
@@ -97,22 +114,14 @@ def _series_case(folder: Path, entries: Sequence[Path]) -> CaseFiles:
     return CaseFiles(folder.name, {"image": folder}, label)
 
 
-def _distinct_channels(paths: Sequence[Path]) -> bool:
-    """Whether each name tells of another kind of image, as `flair` and `t1` do and `ct_1` and `ct_2` do not."""
-    words = [scan_words(path) for path in paths]
-    return all(words) and len(set(words)) == len(words)
-
-
 def _one_case(scans: Sequence[Path]) -> bool:
     """Whether the names make these the channels and labels of one case."""
     labels = [scan for scan in scans if is_label(scan)]
     images = [scan for scan in scans if scan not in labels]
-    if len(images) == 1 or not images:
-        return bool(images) and (bool(labels) or bool(scan_words(images[0])))
-    if _distinct_channels(images):
-        return True
+    if len(images) < 2:
+        return bool(images and labels)
     prefix = shared_prefix(scans).lower()
-    return any(case_part(label).lower() in ("", prefix) for label in labels)
+    return distinct_channels(images) or any(case_part(label).lower() in ("", prefix) for label in labels)
 
 
 def _side_by_side(scans: Sequence[Path]) -> list[CaseFiles]:
@@ -123,61 +132,10 @@ def _side_by_side(scans: Sequence[Path]) -> list[CaseFiles]:
     cases = []
     for group in groups.values():
         images = [scan for scan in group if not is_label(scan)]
-        if len(images) > 1 and _distinct_channels(images):
+        if len(images) > 1 and distinct_channels(images):
             cases.append(one_case(case_part(images[0]), group))
         elif len(images) == 1:
             cases.append(replace(one_case(stem(images[0]), group), channels={"image": images[0]}))
         else:
             cases += [CaseFiles(stem(image), {"image": image}) for image in images]
     return cases
-
-
-def _paired(images: Path) -> list[CaseFiles]:
-    """`images/` beside `labels/`, or `imagesTr/` beside `labelsTr/`: each name is a case."""
-    split = images.name.lower().removeprefix("images")
-    beside = [entry for entry in listing(images.parent) if entry.is_dir()]
-    masks = next((entry for entry in beside if LABEL_WORD.fullmatch(entry.name.lower().removesuffix(split))), None)
-    entries = [entry for entry in listing(images) if entry.is_dir() or format_of(entry)]
-    if _one_series(entries):
-        return [CaseFiles(images.parent.name, {"image": images}, masks)]
-    labels = defaultdict(list)
-    for entry in listing(masks) if masks else ():
-        if entry.is_dir() or format_of(entry):
-            labels[_pair_key(stem(entry))].append(entry)
-    names = channel_names(images.parent / "dataset.json")
-    numbers = [re.fullmatch(r"(.+)_(0\d{3})", stem(entry)) for entry in entries]
-    # `x_0000` is a channel of `x`, unless the labels bear the number too, or it plainly counts the cases.
-    by_channel = all(numbers) and not any(_pair_key(stem(entry)) in labels for entry in entries)
-    by_channel &= bool(names or split or labels) or len({number[1] for number in numbers if number}) > 1
-    cases: dict[object, tuple[str, dict[str, Path]]] = {}
-    for entry, number in zip(entries, numbers, strict=True):
-        if by_channel and number:
-            index = int(number[2])
-            name = names[index] if index < len(names) else str(index)
-            cases.setdefault(number[1], (number[1], {}))[1][name] = entry
-        elif entry.is_dir() and not _is_series(entry):
-            cases[entry] = entry.name, dict(one_case(entry.name, _scans(listing(entry))).channels)
-        else:
-            cases[entry] = stem(entry), {names[0] if len(names) == 1 else "image": entry}
-    found = []
-    for name, channels in cases.values():
-        own = labels.get(_pair_key(name), [])
-        own = [label for label in own if label.name in (path.name for path in channels.values())] or own
-        label = own[0] if own else None
-        found.append(CaseFiles(name, channels, label, axis_names=names, rival_labels=tuple(own[1:])))
-    return found
-
-
-def _pair_key(name: str) -> str:
-    """What an image's name shares with its mask's: `img07` goes with `label07`, and `a` with `A_mask`."""
-    bare = re.sub(r"(?<![a-z])(images?|img|volume)(?![a-z])", "", LABEL_WORD.sub("", name.lower()))
-    return bare.strip(" _-.")
-
-
-def _one_series(entries: Sequence[Path]) -> bool:
-    """Whether these are the DICOM slices of one scan, and not a DICOM file for each case."""
-    if len(entries) < 2 or any(format_of(entry) != "dicom" for entry in entries):
-        return False
-    from levelcrf.io.dicom import list_series
-
-    return len(list_series(entries[0].parent)) == 1

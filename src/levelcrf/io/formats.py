@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -80,10 +81,18 @@ def in_number_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda run: run[0].zfill(20), path.name.lower()), path))
 
 
-def listing(folder: Path) -> list[Path]:
-    """A folder's contents, less what operating systems and archivers leave in it."""
+def receipt_path(mask: Path) -> Path:
+    """Where a batch keeps its record of a mask that it wrote."""
+    return mask.parent / ".levelcrf" / f"{mask.name}.json"
+
+
+def listing(folder: Path, *, outputs: bool = False) -> list[Path]:
+    """A folder's contents, less what operating systems leave in it and, unless asked for, the masks that we wrote."""
     with reading(folder):
-        return in_number_order(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "~$")))
+        paths = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "~$"))]
+        if not outputs and paths and receipt_path(paths[0]).parent.is_dir():
+            paths = [path for path in paths if not os.path.lexists(receipt_path(path))]
+    return in_number_order(paths)
 
 
 def check_size(path: Path, shape: Sequence[int]) -> None:

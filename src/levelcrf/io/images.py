@@ -12,7 +12,7 @@ from levelcrf.io.formats import FORMATS, PICTURES, Image, extension, format_of, 
 from levelcrf.io.names import is_label, numbered
 from levelcrf.volume import Array, Grid, Volume
 
-__all__ = ["Image", "colour_channels", "darkest", "finite", "read_image", "read_stored", "write_image"]
+__all__ = ["Image", "colour_channels", "finite", "read_image", "read_stored", "write_image"]
 
 
 def read_image(path: str | Path, *, series: str | None = None, spacing: Sequence[float] | None = None) -> Image:
@@ -69,16 +69,11 @@ def colour_channels(data: Array, name: str) -> dict[str, Array]:
     return name_channels(name, list(np.moveaxis(data, -1, 0)), colour=True)
 
 
-def darkest(data: Array) -> float:
-    """The value that stands for "nothing here": zero, or the lowest value of a CT or a z-scored scan."""
-    return float(data.min(where=np.isfinite(data), initial=0))
-
-
 def finite(data: Array) -> Array:
-    """The array with NaN and infinities made background. It is copied only if it has any."""
+    """The array with NaN and infinities made background: zero, or the lowest value of a CT or a z-scored scan."""
     if data.dtype.kind != "f" or (good := np.isfinite(data)).all():
         return data
-    return np.where(good, data, darkest(data))
+    return np.where(good, data, data.min(where=good, initial=0))
 
 
 def _read(path: Path, series: str | None, labels: bool) -> Image:
@@ -105,12 +100,16 @@ def _read(path: Path, series: str | None, labels: bool) -> Image:
 
 
 def _folder_contents(folder: Path, labels: bool) -> tuple[str, list[Path]]:
-    kinds = {file: format_of(file) for file in listing(folder) if file.is_file()}
-    if dicom := [file for file, kind in kinds.items() if kind == "dicom"]:
+    kinds = {file: format_of(file) for file in listing(folder, outputs=labels) if file.is_file()}
+
+    def of_kind(*wanted: str) -> list[Path]:
+        """Slices and their masks may share a folder."""
+        files = [file for file, kind in kinds.items() if kind in wanted]
+        return [file for file in files if is_label(file) == labels] or files
+
+    if dicom := of_kind("dicom"):
         return "dicom", dicom
-    pictures = [file for file, kind in kinds.items() if kind in PICTURES]
-    # Slices and their masks may share a folder.
-    if slices := numbered([file for file in pictures if is_label(file) == labels] or pictures):
+    if slices := numbered(of_kind(*PICTURES)):
         return "png", slices
     raise InputError(f"{folder}: the folder holds neither DICOM files nor numbered slices.")
 

@@ -1,9 +1,9 @@
 """What the names of files say about cases, channels and labels."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from levelcrf.io.formats import stem
@@ -22,17 +22,23 @@ def is_label(path: Path) -> bool:
     return bool(LABEL_WORD.search(without_prefix(stem(path), path.parent.name)))
 
 
-def scan_words(path: Path) -> tuple[str, ...]:
-    """The words of a name that say which kind of image it is."""
-    return tuple(SCAN_WORD.findall(stem(path).lower()))
+def owner(path: Path) -> str:
+    """What comes before the first word for a channel or a mask: `p1` in `p1_flair` and in `p1-seg`."""
+    name = stem(path)
+    words = [word.start() for pattern in (SCAN_WORD, LABEL_WORD) if (word := pattern.search(name))]
+    return name[: min(words, default=len(name))].strip(SEPARATORS)
 
 
 def case_part(path: Path) -> str:
-    """The name less the words for a channel or a mask: `p1_flair`, `p1-seg` and `volume-p1` are all of `p1`."""
-    name = stem(path)
-    words = [word.start() for pattern in (SCAN_WORD, LABEL_WORD) if (word := pattern.search(name))]
-    before = name[: min(words, default=len(name))].strip(SEPARATORS)
-    return before or LABEL_WORD.sub("", SCAN_WORD.sub("", name)).strip(SEPARATORS)
+    """The owner, or else the name less the words for a channel or a mask: `7` in `volume-7`."""
+    return owner(path) or LABEL_WORD.sub("", SCAN_WORD.sub("", stem(path))).strip(SEPARATORS)
+
+
+def distinct_channels(paths: Sequence[Path]) -> bool:
+    """Whether each name tells of another kind of image of one owner: `flair` and `t1`, but not `ct_1` and `ct_2`."""
+    kinds = [tuple(SCAN_WORD.findall(stem(path).lower())) for path in paths]
+    owners = {re.sub(r"^[\d.]*(d$)?", "", owner(path).lower()) for path in paths}  # less a series number, or "3D"
+    return all(kinds) and len(set(kinds)) == len(kinds) and len(owners - {""}) < 2
 
 
 def without_prefix(name: str, prefix: str) -> str:
@@ -44,7 +50,8 @@ def shared_prefix(paths: Sequence[Path]) -> str:
     """The whole words that all the names start with, up to the first that tells of the kind of image."""
     if len(paths) < 2:
         return ""
-    start = stem(paths[0])[: len(os.path.commonprefix([stem(path).lower() for path in paths]))]
+    letters = zip(*(stem(path) for path in paths), strict=False)
+    start = "".join(same[0] for same in takewhile(lambda same: len({sign.lower() for sign in same}) == 1, letters))
     start = start[: max(map(start.rfind, SEPARATORS)) + 1]
     # A word with a case number after it, as in `CT_007_`, is part of the case's name.
     word = next((word for word in SCAN_WORD.finditer(start) if not re.search(r"\d\d", start[word.end() :])), None)
