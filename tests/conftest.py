@@ -18,3 +18,4 @@ def real_data():
 @pytest.fixture(autouse=True)
 def own_config_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LEVELCRF_CONFIG", str(tmp_path_factory.mktemp("config")))
+    monkeypatch.setenv("LEVELCRF_REVIEWS", str(tmp_path_factory.mktemp("reviews")))

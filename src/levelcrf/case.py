@@ -26,6 +26,8 @@ class Source:
     """Every file or folder that the case was read from, labels included. None may be overwritten."""
     native: tuple[str, ...] = ()
     """The channels that were stored on that grid. Others are aligned to the first of these."""
+    placed: bool = True
+    """Whether the files say how the patient lies."""
 
 
 @dataclass(frozen=True, eq=False)

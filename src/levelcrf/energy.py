@@ -28,11 +28,14 @@ class Regions:
         Neighbouring regions, shape (n, 2).
     costs
         The energy of parting each pair.
+    offsets
+        Added to each region's node term, where the cut's evidence is not the voxels' own.
     """
 
     index: Array
     pairs: Array
     costs: Array
+    offsets: Array | float = 0.0
 
 
 class Energy:

@@ -6,9 +6,9 @@ from levelcrf.settings import TrainSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "generic": {},
-    "brain-tumour": {"brain": True},
+    "brain-tumour": {"brain": True, "landmarks": False, "oriented": False, "prior": False},
     "muscle": {},
-    "vertebra": {"stretch": True},
+    "vertebra": {"stretch": True, "landmarks": False, "prior": False},
 }
 
 _BODY_PAPER = {"symmetry": False, "shape_term": "squared"}

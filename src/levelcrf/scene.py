@@ -50,14 +50,14 @@ class Evidence:
         return scan.body
 
     def energy(self, tuning: Tuning, spacing: Sequence[float], edge_scale: float = 1.0) -> Energy:
-        weight = np.float32(tuning.smoothness * edge_scale)
+        weight, regions = np.float32(tuning.smoothness * edge_scale), self.regions
         return Energy(
             self.node + np.float32(tuning.bias),
             [weight * edge for edge in self.edge],
             spacing,
             shape=None if self.shape is None else replace(self.shape, beta=tuning.beta),
             fixed=self.fixed,
-            regions=None if self.regions is None else replace(self.regions, costs=weight * self.regions.costs),
+            regions=None if regions is None else replace(regions, costs=tuning.smoothness * regions.costs),
         )
 
 

@@ -81,8 +81,14 @@ class TrainSettings(Settings):
     )
     prior: bool = Field(True, title="Learn a shape prior", description="Learn the mean shape, and choose its weight.")
     symmetry: bool = Field(True, title="Compare left and right", description="Use each voxel's mirror image.")
+    landmarks: bool = Field(
+        True, title="Usual place", description="The structure lies in about the same part of every scan."
+    )
+    oriented: bool = Field(True, title="Usual way up", description="The structure faces the same way in every scan.")
     brain: bool = Field(
-        False, title="Brain scans", description="If the training scans have no skull, remove it from new scans."
+        False,
+        title="Brain scans",
+        description="Even out the coils' shading. If the training scans have no skull, remove it from new scans.",
     )
     stretch: bool = Field(
         False,

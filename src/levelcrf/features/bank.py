@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from levelcrf.features.filters import slope, smooth
+from levelcrf.features.filters import smooth
 from levelcrf.features.paper import mirror_columns
 from levelcrf.features.probes import directions, probe
 from levelcrf.features.scan import Scan
 from levelcrf.volume import Array, Floats
 
-RADII = (1, 2, 4, 8, 16)  # of the probes, in working voxels; each reads the image blurred by half as much
+# How far the probes reach, in working voxels. Each reads the image blurred by half as much.
+RADII = (1, 2, 4, 8, 16)
+PLANAR_RADII = (*RADII, 28)
+NEAR = 4
+SURROUNDINGS = 16
+SOFT = 2.0
 
-
-FAR = 16
-POS = 1
-RANK = 0
-LOCAL = 0
-SOFT = 1
 
 class Bank:
-    """Named maps on the working grid, and where each is probed."""
+    """Named maps on the working grid, and where each is probed. `unit` is the model's finest spacing."""
 
     def __init__(self, scan: Scan, unit: float) -> None:
         self.scan, self.unit = scan, unit
         self.names: list[str] = []
-        self.maps: list[Floats] = []
-        self.which: list[int] = []
-        self.offsets: list[Array] = []
-        self._stack: Floats | None = None
+        self.maps: list[Array] = []
+        self.columns: list[int] = []
+        self._offsets: list[Array] = []
 
     def blur(self, array: Array, voxels: float) -> Floats:
         return smooth(array, voxels * self.unit, self.scan.spacing)
@@ -38,56 +36,68 @@ class Bank:
     def add(self, name: str, array: Array, voxels: float = 0, dense: bool = False) -> None:
         """Probe a map at each voxel and, unless `voxels` is 0, all round it at that distance."""
         around = directions(self.scan.grid.planar, dense) * voxels * self.unit if voxels else np.zeros((0, 3))
-        self.which += [len(self.maps)] * (1 + len(around))
-        self.offsets += [np.zeros(3), *around]
+        self.columns += [len(self.maps)] * (1 + len(around))
+        self._offsets += [np.zeros(3), *around]
         self.names.append(name)
-        self.maps.append(np.broadcast_to(array, self.scan.grid.shape))
+        self.maps.append(array)
 
     def rows(self, points: Array, views: Array) -> Floats:
-        """One row of features for each point."""
-        if self._stack is None:
-            self._stack = np.stack(self.maps, dtype=np.float32)
-            self.maps = list(self._stack)
-        return probe(self._stack, points, np.array(self.which), np.array(self.offsets), views, self.scan.spacing)
+        """One row of features for each point. Column f comes from map `columns[f]`."""
+        return probe(self._stack, points, np.array(self.columns), np.array(self._offsets), views, self.scan.spacing)
 
-    def ranked(self, rows):
-        which = np.array(self.which)
-        rings = [rows[:, which == m][:, 1:] for m in range(len(self.maps)) if (which == m).sum() > 1][1:]
-        out = [np.sort(r, axis=1)[:, np.linspace(0, r.shape[1] - 1, 4).round().astype(int)] for r in rings]
-        if RANK > 1:
-            for f in (np.minimum, np.maximum):
-                acc = f.accumulate(np.stack(rings), axis=0)[2:]
-                out += [np.sort(r, axis=1)[:, np.linspace(0, r.shape[1] - 1, 4).round().astype(int)] for r in acc]
-        return np.concatenate(out, axis=1)
+    @cached_property
+    def _stack(self) -> Floats:
+        stack = np.stack(self.maps, dtype=np.float32)
+        self.maps = list(stack)
+        return stack
+
+
+class Appearance(Bank):
+    """Intensity, texture and symmetry at each scale.
+
+    With `landmarks` the structure is expected to sit among the same neighbours in every scan. The probes then reach
+    far, and read contrast with the surroundings, which MRI keeps better than brightness.
+    """
+
+    def __init__(self, scan: Scan, unit: float, symmetry: bool, landmarks: bool = False) -> None:
+        super().__init__(scan, unit)
+        self._tinted: list[tuple[int, bool]] = []  # for each map: its channel, and whether it is a brightness
+        dense = scan.grid.planar or len(scan.names) == 1
+        mirror = mirror_columns(scan)
+        for channel, (name, image) in enumerate(zip(scan.names, tones(scan), strict=True)):
+            if landmarks and not scan.ct:
+                mean = self.blur(image, SURROUNDINGS)
+                self.add(f"{name}, surroundings", mean)
+                self.add(name, self.blur(image, 1))
+                self._tinted += [(channel, True)] * 2
+                image = (image - mean) / np.sqrt(self.blur((image - mean) ** 2, SURROUNDINGS) + 0.02)
+            for radius in PLANAR_RADII if scan.grid.planar else RADII:
+                blurred = image if radius == 1 else self.blur(image, radius / 2)
+                scale = f"{name} at {radius * unit:.3g}"
+                self.add(scale, blurred, radius if landmarks or radius <= NEAR else 0, dense)
+                self._tinted.append((channel, True))
+                if radius in (2, 4):
+                    self.add(f"{scale}, texture", np.sqrt(self.blur((image - blurred) ** 2, radius / 2)))
+                if symmetry and radius > 1:
+                    self.add(f"{scale}, less its mirror image", blurred - blurred.take(mirror, axis=2))
+                self._tinted += [(channel, False)] * (len(self.maps) - len(self._tinted))
+        self.add("depth", scan.depth)
+
+    def tint(self, rows: Floats, gain: float, shift: float, rng: np.random.Generator) -> None:
+        """Give each row's channels a random contrast and brightness, as another scanner might."""
+        channel, level = np.array(self._tinted)[self.columns[:-1]].T
+        gains, shifts = rng.standard_normal((2, len(rows), len(self.scan.names)), np.float32)
+        rows[:, :-1] *= np.exp(gain * gains).take(channel, axis=1)
+        rows[:, :-1] += (shift * shifts).take(channel, axis=1) * level.astype(np.float32)
+
+    def ranked(self, rows: Floats) -> Floats:
+        """The darkest, brightest and two between of each wide ring of probes, which turning does not change."""
+        rings = [np.flatnonzero(np.equal(self.columns, index))[1:] for index in range(len(self.maps))]
+        ordered = np.sort(rows[:, [ring for ring in rings if len(ring)][1:]], axis=2)
+        kept = np.linspace(0, ordered.shape[2] - 1, 4).round().astype(int)
+        return ordered[..., kept].reshape(len(rows), ordered.shape[1] * len(kept))
 
 
 def tones(scan: Scan) -> Floats:
     """The channels with their long tails, such as bone and contrast agent, drawn in."""
     return np.arcsinh(scan.image / SOFT) * SOFT
-
-
-def appearance(scan: Scan, unit: float, symmetry: bool) -> Bank:
-    """Intensity, texture and symmetry at each scale. `unit` is the model's finest spacing."""
-    bank = Bank(scan, unit)
-    dense = scan.grid.planar or len(scan.names) == 1
-    mirror = mirror_columns(scan)
-    for name, image in zip(scan.names, tones(scan), strict=True):
-        if LOCAL:
-            mean = bank.blur(image, LOCAL)
-            image = (image - mean) / np.sqrt(bank.blur((image - mean) ** 2, LOCAL) + 0.02)
-            bank.add("mean", mean)
-        for radius in RADII:
-            blurred = image if radius == 1 else bank.blur(image, radius / 2)
-            scale = f"{name} at {radius * unit:.3g}"
-            bank.add(scale, blurred, radius if radius <= FAR else 0, dense)
-            if radius in (2, 4):
-                bank.add(f"{scale}, texture", np.sqrt(bank.blur((image - blurred) ** 2, radius / 2)))
-            if symmetry and radius > 1:
-                bank.add(f"{scale}, less its mirror image", blurred - blurred[..., mirror])
-    bank.add("depth", scan.depth)
-    return bank
-
-
-def position(scan: Scan, points: Array) -> Floats:
-    """Where each point lies in the body's box, from -1 to 1."""
-    return ((2 * points + 1) / scan.grid.shape - 1).astype(np.float32) * POS

@@ -5,106 +5,84 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from levelcrf.features.bank import RADII, Bank, tones
+from levelcrf.features.bank import Bank, tones
+from levelcrf.features.filters import extremes
+from levelcrf.features.probes import probe
 from levelcrf.features.scan import Scan
 from levelcrf.volume import Array, Floats
 
 BINS = 48
-ALONG = (-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9)
+ALONG = np.array([-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9])  # voxels, outwards from the guess's centre
+RADIAL = True
+WIN = (2, 5)
 
 
-class Context:
-    """`chances` has shape (structures, z, y, x)."""
+class Context(Bank):
+    """`chances` holds each structure's probability, shape (structures, z, y, x)."""
 
     def __init__(self, scan: Scan, unit: float, chances: Floats) -> None:
-        self.scan, self.unit = scan, unit
-        self.bank = bank = Bank(scan, unit)
+        super().__init__(scan, unit)
         chance = chances.sum(axis=0)
-        for radius in RADII:
-            blurred = chance if radius == 1 else bank.blur(chance, radius / 2)
-            bank.add("first guess", blurred, radius if radius < 16 else 0, scan.grid.planar)
+        blurred = {radius: self.blur(chance, radius / 2) for radius in (2, 4, 8, 16)}
+        for radius, values in {1: chance, **blurred}.items():
+            self.add("earlier guess", values, radius if radius < 16 else 0, scan.grid.planar)
         for part in chances if len(chances) > 1 else ():
-            bank.add("first guess", part)
-            bank.add("first guess", bank.blur(part, 2))
+            self.add("earlier guess", part)
+            self.add("earlier guess", self.blur(part, 2))
 
-        # The main body of the guess tells what the structure looks like in this scan.
-        parts, count = ndimage.label(chance >= 0.4 * bank.maps[1].max())
-        masses = np.bincount(parts.ravel(), (chance * chance).ravel(), 2)
-        masses[0] = 0
-        bank.add("share of the guess", (masses / max(masses.max(), 1e-6)).astype(np.float32)[parts])
-        main = np.argwhere(parts == masses.argmax())
-        weight = chance[*main.T] + 1e-6
-        self.centre = np.average(main, axis=0, weights=weight)
-        self.radius = np.sqrt(np.average((((main - self.centre) * scan.spacing) ** 2).sum(axis=1), weights=weight)) + unit
-        self.images = tones(scan)
-        near = bank.blur(chance, 4) + 1e-3
-        rest = scan.body * (1 - chance)
-        far = bank.blur(rest, 4) + 1e-3
-        self.summary = [np.log(self.radius / unit)]
-        for name, image in zip(scan.names, self.images, strict=True):
-            inside = image[*main.T]
-            mean = np.average(inside, weights=weight)
-            self.summary += [mean, np.sqrt(np.average((inside - mean) ** 2, weights=weight))]
-            bank.add(f"{name}, against the guess nearby", image - (bank.blur(chance * image, 4) + 1e-3 * mean) / near)
-            bank.add(f"{name}, against the rest nearby", image - bank.blur(rest * image, 4) / far)
-            if GEO:
-                from levelcrf.features.barrier import lowest_pass
-                core = bank.maps[2] * (parts == masses.argmax())
-                seed = core >= 0.85 * core.max()
-                soft = bank.blur(image, 0.7)
-                level = soft[seed].mean()
-                for sign in (1, -1):
-                    reached = sign * lowest_pass(sign * soft, seed)
-                    bank.add("x", reached - level)
-                    bank.add("x", reached - soft)
-            if REL:
-                raw = scan.image[scan.names.index(name)]
-                soft = bank.blur(raw, 1)
-                sure = chance[*main.T] ** 4
-                vals = soft[*main.T]
-                lo, mid, hi = np.percentile(vals, [15, 50, 85])
-                level = hi if hi > -lo else lo
-                gain = level / (level**2 + 0.3)
-                bank.add(f"{name}, relative", np.tanh(raw * gain) * 2, 1 if REL > 1 else 0)
-                bank.add(f"{name}, relative", np.tanh(soft * gain) * 2, 2 if REL > 1 else 0)
-                bank.add(f"{name}, relative", bank.blur(raw, 2) * gain, 4 if REL > 1 else 0)
-                for w in (5, 11):
-                    top, bottom = ndimage.maximum_filter(soft, w), ndimage.minimum_filter(np.maximum(soft, -.5), w)
-                    bank.add(f"{name}, relative", ((raw - bottom) / (np.abs(top - bottom) + .3)).clip(-1, 2))
-            bins = ((image + 3) * (BINS / 6)).clip(0, BINS - 1).astype(np.uint8)
-            hits = np.bincount(bins.ravel(), chance.ravel(), BINS)
-            every = np.bincount(bins.ravel(), (scan.body * (near > 0.01)).ravel(), BINS)
-            share = ndimage.gaussian_filter1d(hits, 0.8) / (ndimage.gaussian_filter1d(every, 0.8) + 1)
-            bank.add(f"{name}, likeness to the guess", np.minimum(share, 1).astype(np.float32)[bins])
-        self.profiled = np.concatenate([self.images, chance[None]])
-        index = np.indices(scan.grid.shape, sparse=True)
-        distance = np.sqrt(sum(((i - c) * s).astype(np.float32) ** 2 for i, c, s in zip(index, self.centre, scan.spacing)))
-        self.shell = (distance / unit).round().astype(np.intp)
-        sizes = np.maximum(np.bincount(self.shell.ravel()), 1)
-        self.shell_means = np.array([np.bincount(self.shell.ravel(), m.ravel()) / sizes for m in self.profiled], np.float32)
+        pieces, _ = ndimage.label(chance >= 0.4 * blurred[2].max())
+        masses = np.bincount(pieces[pieces > 0], chance[pieces > 0] ** 2, 2) + 1e-9
+        main = np.nonzero(pieces == masses.argmax())
+        self.add("size of the guess's piece", (masses / masses.max()).astype(np.float32)[pieces])
+        weight = chance[main] + 1e-6
+        self._centre = np.average(main, axis=1, weights=weight)
+        spread = np.average(self._outward(np.transpose(main))[1] ** 2, axis=0, weights=weight)
+        self._radius = np.sqrt(spread) + unit
+
+        near, rest = blurred[8] + 1e-3, scan.body * (1 - chance)
+        far = self.blur(rest, 4) + 1e-3
+        around = scan.body & (near > 0.01)
+        images = tones(scan)
+        for name, raw, image in zip(scan.names, scan.image, images, strict=True):
+            mean = float(np.average(image[main], weights=weight))
+            self.add(f"{name}, against the guess", image - (self.blur(chance * image, 4) + 1e-3 * mean) / near)
+            self.add(f"{name}, against the rest", image - self.blur(rest * image, 4) / far)
+            self.add(f"{name}, likeness to the guess", _likeness(image, chance, around))
+            self._add_contrast(f"{name}, for this scan's contrast", raw, main)
+        self._profiled = np.concatenate([images, chance[None]])
 
     def rows(self, points: Array, views: Array) -> Floats:
-        away = (points - self.centre) * self.scan.spacing
-        distance = np.linalg.norm(away, axis=1, keepdims=True)
-        outward = away / np.maximum(distance, 1e-6) * self.unit / self.scan.spacing
-        columns = [
-            self.bank.rows(points, views),
-            np.tanh(away / self.radius / 2) * AWAY,
-            np.tanh(distance / self.radius / 2),
-            np.log1p(distance / self.unit),
-            np.broadcast_to(self.summary, (len(points), len(self.summary))) * SUMMARY,
-        ]
+        outward, distance = self._outward(points)
+        columns = [super().rows(points, views), np.tanh(distance / self._radius / 2), np.log1p(distance / self.unit)]
         if RADIAL:
-            at = points[:, None] + outward[:, None] * np.array(ALONG)[:, None]
-            columns += [ndimage.map_coordinates(m, at.transpose(2, 0, 1), order=1 if self.scan.grid.planar else 0, mode="nearest") for m in self.profiled]
-            shells = (self.shell[*points.T][:, None] + np.array([0, *ALONG])).clip(0, self.shell_means.shape[1] - 1)
-            columns += [means[shells] for means in self.shell_means if SHELL]
+            which = np.repeat(np.arange(len(self._profiled)), len(ALONG))
+            offsets = np.tile(ALONG * self.unit, len(self._profiled))[:, None]
+            columns.append(probe(self._profiled, points, which, offsets, outward[..., None], self.scan.spacing))
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
+    def _outward(self, points: Array) -> tuple[Array, Array]:
+        """The direction and the distance from the centre of the guess's main piece."""
+        away = (points - self._centre) * self.scan.spacing
+        distance = np.linalg.norm(away, axis=1, keepdims=True)
+        return away / np.maximum(distance, 1e-6), distance
 
-RADIAL = True
-AWAY = 1
-SUMMARY = 0
-SHELL = 1
-REL = 0
-GEO = 0
+    def _add_contrast(self, name: str, image: Floats, main: tuple[Array, ...]) -> None:
+        """People draw an edge part of the way between a structure's own brightness and that of its surroundings."""
+        soft = self.blur(image, 1)
+        low, high = np.percentile(soft[main], [15, 85]).tolist()
+        level = high if high > -low else low
+        gain = level / (level**2 + 0.3)
+        for values in (image, soft, self.blur(image, 2)):
+            self.add(name, 2 * np.tanh(values * gain))
+        for voxels in WIN:
+            bottom, top = extremes(soft, voxels * self.unit, self.scan.spacing)
+            bottom = np.maximum(bottom, -0.5)
+            self.add(name, ((image - bottom) / (np.abs(top - bottom) + 0.3)).clip(-1, 2))
+
+
+def _likeness(image: Floats, chance: Floats, around: Array) -> Floats:
+    """Of the voxels near the guess that are as bright as this one, the share that the guess holds."""
+    bins = ((image + 4) * (BINS / 8)).clip(0, BINS - 1).astype(np.uint8)
+    held, every = (np.bincount(bins[around], weight, BINS).astype(float) for weight in (chance[around], None))
+    share = ndimage.gaussian_filter1d(held, 0.8) / (ndimage.gaussian_filter1d(every, 0.8) + 1)
+    return share.astype(np.float32).take(bins)

@@ -24,7 +24,7 @@ def smooth(array: Array, sigma: float, spacing: Sequence[float]) -> Floats:
 @lru_cache(maxsize=64)
 def _blur(size: int, sigma: float) -> Floats:
     distance = np.abs(np.arange(size)[:, None] - np.arange(size)) / sigma
-    weights = np.where(distance < 3.5, np.exp(-np.minimum(distance, 4) ** 2 / 2), 0)
+    weights = np.where(distance < 3.5, np.exp(-(np.minimum(distance, 4) ** 2) / 2), 0)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
@@ -35,3 +35,20 @@ def slope(array: Array, spacing: Sequence[float]) -> Floats:
         if array.shape[axis] > 1:
             squares += np.gradient(array, step, axis=axis) ** 2
     return np.sqrt(squares)
+
+
+def extremes(array: Array, reach: float, spacing: Sequence[float]) -> tuple[Array, Array]:
+    """The least and the greatest value within `reach` along each axis."""
+    found = []
+    for pick in (np.minimum, np.maximum):
+        values = array.copy()
+        for axis, step in enumerate(spacing):
+            rows, done, todo = np.moveaxis(values, axis, 0), 0, round(reach / step)
+            while done < todo:  # each pass doubles the window, several times faster than SciPy's filter
+                shift = min(done + 1, todo - done)
+                before = rows.copy("K")
+                pick(rows[shift:], before[:-shift], out=rows[shift:])
+                pick(rows[:-shift], before[shift:], out=rows[:-shift])
+                done += shift
+        found.append(values)
+    return found[0], found[1]

@@ -51,12 +51,17 @@ class Levels:
         return values.clip(AIR_HU, METAL_HU, out=values) if self.ct else values
 
     def normalised(self, channel: Floats, body: Mask) -> Floats:
-        """CT in hundreds of Hounsfield units; anything else less its tissue's median, over its tissue's spread."""
+        """CT in hundreds of Hounsfield units; anything else standardised by its own tissue."""
         if self.ct:
             return channel / HU_PER_UNIT
         tissue = channel[body & (channel > self.skin)]
-        low, middle, high = np.percentile(tissue if tissue.size else channel, [25, 50, 75]).tolist()
-        return (channel - middle) / (max(high - low, 0.02 * (middle - self.air)) or 1.0)
+        return standardised(channel, tissue if tissue.size else channel)
+
+
+def standardised(channel: Floats, tissue: Array) -> Floats:
+    """Less the tissue's median, over its interquartile range. Where the tissue is flat, the range stands in."""
+    low, middle, high = np.percentile(tissue, [25, 50, 75]).tolist()
+    return (channel - middle) / (max(high - low, 0.01 * float(np.ptp(channel))) or 1.0)
 
 
 def looks_like_ct(channel: Array) -> bool:

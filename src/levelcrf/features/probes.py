@@ -32,7 +32,7 @@ def probe(maps: Floats, points: Array, which: Array, offsets: Array, views: Arra
 
     `maps` has shape (maps, z, y, x). Beyond the border the nearest voxel is read.
     """
-    steps = np.rint(np.einsum("vab,fb->vfa", views, offsets) / spacing).astype(np.int64, order="C")
+    steps = np.rint(offsets @ views.transpose(0, 2, 1) / spacing).astype(np.int64, order="C")
     return _gather(maps, np.ascontiguousarray(points, np.int64), which.astype(np.int64), steps)
 
 

@@ -23,6 +23,8 @@ class Scan:
         What the maths uses. It is the grid's, unless only one of the case and the model knows its millimetres.
     body
         Inside the outline. Where the body fills the view, this is everything.
+    ct
+        Whether every channel is CT.
     depth
         Distance inside the outline, from 0 to 1.
     """
@@ -34,6 +36,7 @@ class Scan:
     body: Mask
     depth: Floats
     fills_view: bool
+    ct: bool = False
 
     @cached_property
     def reach(self) -> Mask:

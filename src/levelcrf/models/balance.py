@@ -91,7 +91,9 @@ def choose_balance(
             if moved:
                 break
     for other in alternatives if len(alternatives) > 1 else ():
-        scale = usual_balance(other, trials).edge_scale * best.edge_scale / usual_balance(best.learner, trials).edge_scale
+        scale = (
+            usual_balance(other, trials).edge_scale * best.edge_scale / usual_balance(best.learner, trials).edge_scale
+        )
         candidate = replace(best, learner=other, edge_scale=scale)
         if (score := candidate.score(trials, part(progress, 0.9, 0.9))) > top + WORTH:
             best, top = candidate, score

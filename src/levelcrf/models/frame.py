@@ -27,6 +27,7 @@ USUAL_VOXELS = 550_000  # a working grid that is quick to solve on
 USUAL_PIXELS = 300_000
 FINE_VOXELS = 4_000_000  # the most that a thin structure may ask for
 MAX_VOXELS = 40_000_000
+HEAD_OVER_BRAIN = np.array([1.1, 1.2, 1.2])
 
 Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=3, max_length=3)]
 
@@ -44,6 +45,8 @@ class Frame(Stored):
         Whether those are millimetres. Otherwise they are pixels.
     outlined
         Whether the training scans had an outline that held their labels. Otherwise the whole view is used.
+    aligned
+        Whether the channels show the same anatomy, so that one that has moved can be put back.
     stripped
         Whether they were brains with no skull.
     """
@@ -55,6 +58,7 @@ class Frame(Stored):
     planar: bool
     measured: bool
     outlined: bool
+    aligned: bool
     stripped: bool
 
     @classmethod
@@ -67,7 +71,9 @@ class Frame(Stored):
         ct = tuple(all(looks_like_ct(_thinned(case).channels[name]) for case in cases) for name in names)
         glances = [_Glance.at(case, ct) for case in cases]
         targets = [target_of(case, structures) for case in cases]
-        outlined = all(glance.holds(Volume(t > 0, c.grid)) for glance, t, c in zip(glances, targets, cases, strict=True))
+        outlined = all(
+            glance.holds(Volume(t > 0, c.grid)) for glance, t, c in zip(glances, targets, cases, strict=True)
+        )
         boxes = [glance.box(case.grid) if outlined else case.grid for glance, case in zip(glances, cases, strict=True)]
         extent = np.median([np.multiply(box.shape, box.spacing) for box in boxes], axis=0)
         native = np.median([case.grid.spacing for case in cases], axis=0)
@@ -88,20 +94,23 @@ class Frame(Stored):
             planar=planar,
             measured=all(case.grid.measured for case in cases),
             outlined=outlined,
+            aligned=settings.brain or all(map(_in_line, cases)),
             stripped=settings.brain and not planar and not any(has_skull(case) for case in cases),
         )
 
     def scan(self, case: Case) -> Scan:
         """The case as the model sees it."""
-        if case.grid.planar != self.planar:
-            have, want = ("one slice", "volumes") if case.grid.planar else ("a volume", "single slices")
-            raise InputError(f"{case.name}: this is {have}, but the model is for {want}.")
         case = match_channels(replace(case, labels=None, known=None), self.channels).upright()
         given = case.grid
-        case = align_channels(replace(case, grid=_stretched(given, self._units(case))))
+        case = replace(case, grid=_stretched(given, self._units(case)))
+        if self.aligned:
+            case = align_channels(case)
         if self.stripped and has_skull(case):
-            brain = brain_mask(case)
-            case = replace(case, channels={k: np.where(brain, v, np.float32("nan")) for k, v in case.channels.items()})
+            scale = np.ones(3) if given.measured else HEAD_OVER_BRAIN  # the size was guessed from the skin
+            brain = brain_mask(replace(case, grid=_stretched(case.grid, scale)))
+            channels = {name: np.where(brain, data, np.float32("nan")) for name, data in case.channels.items()}
+            case = replace(case, channels=channels, grid=given)
+            case = replace(case, grid=_stretched(given, self._units(case)))
         glance = _Glance.at(case, self.ct)
         outline = glance.body if self.outlined else None
         box = case.grid if outline is None else glance.box(case.grid)
@@ -119,7 +128,7 @@ class Frame(Stored):
         ]
         placed = replace(grid, affine=given.affine @ grid.to(case.grid))
         depth = depth_inside(body, grid.spacing)
-        return Scan(self.channels, np.stack(image), placed, grid.spacing, body, depth, fills_view=outline is None)
+        return Scan(self.channels, np.stack(image), placed, grid.spacing, body, depth, outline is None, all(self.ct))
 
     def example(self, case: Case, structures: Sequence[Structure], stretch: bool) -> Example:
         """The case as a training example."""
@@ -190,13 +199,24 @@ class _Glance:
 
     def box(self, grid: Grid) -> Grid:
         """The part of the case's grid that holds the body."""
-        return grid if self.body is None else grid.crop(grid.under(self.body.grid.crop(bounding_box(self.body.data, 1))))
+        return (
+            grid if self.body is None else grid.crop(grid.under(self.body.grid.crop(bounding_box(self.body.data, 1))))
+        )
 
     def holds(self, labelled: Volume) -> bool:
         if self.body is None:
             return False
         inside: Mask = labelled.on(self.body.grid, labels=True).data
         return bool((inside & ~self.body.data).sum() <= 0.01 * inside.sum())
+
+
+def _in_line(case: Case) -> bool:
+    """Whether registration agrees that a training case's channels are in line."""
+    try:
+        aligned = align_channels(case)
+    except InputError:
+        return False
+    return all(aligned.channels[name] is data for name, data in case.channels.items())
 
 
 def _thinned(case: Case) -> Case:

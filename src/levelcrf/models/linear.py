@@ -65,8 +65,7 @@ class LinearCRF(PaperFeatures):
             rng = np.random.default_rng([settings.seed, index])
             count = max(ROWS // len(examples), 300)
             return [
-                Rows.sample(maps, maps, target == k + 1, known, scan.spacing, count, rng)
-                for k in range(structures)
+                Rows.sample(maps, maps, target == k + 1, known, scan.spacing, count, rng) for k in range(structures)
             ]
 
         rows = in_parallel(sample, range(len(examples)), part(progress, 0, 0.4), "Computing features")

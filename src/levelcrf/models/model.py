@@ -12,6 +12,7 @@ from pydantic import Field
 
 from levelcrf.case import Case
 from levelcrf.energy import Energy
+from levelcrf.errors import InputError
 from levelcrf.io import model_file
 from levelcrf.models.active_regions import ActiveRegions
 from levelcrf.models.cascade import Cascade
@@ -19,6 +20,7 @@ from levelcrf.models.familiarity import Familiar
 from levelcrf.models.frame import Frame
 from levelcrf.models.learner import Weights
 from levelcrf.models.linear import LinearCRF
+from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.scene import Scene
 from levelcrf.segmentation import Segmentation
 from levelcrf.settings import Solver, Start, TrainSettings, Tuning
@@ -34,7 +36,7 @@ class Model(Stored):
     settings: TrainSettings
     frame: Frame
     familiar: Familiar = Field(repr=False)
-    learner: Cascade | LinearCRF | ActiveRegions = Field(discriminator="kind", repr=False)
+    learner: Cascade | LinearCRF | ActiveRegions | SuperpixelCRF = Field(discriminator="kind", repr=False)
     structures: tuple[Structure, ...] = Field(min_length=1)
     training_cases: int
 
@@ -71,6 +73,9 @@ class Model(Stored):
 
     def prepare(self, case: Case) -> Scene:
         """Compute the features and potentials of a case: the slow part of segmenting it."""
+        if case.grid.planar != self.planar and self.settings.kind != "superpixels":
+            have, want = ("one slice", "volumes") if case.grid.planar else ("a volume", "single slices")
+            raise InputError(f"{case.name}: this is {have}, but the model is for {want}.")
         scan = self.frame.scan(case)
         evidence = [
             found.with_prior(structure.prior, scan, self.settings.shape_term)

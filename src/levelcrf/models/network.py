@@ -12,7 +12,6 @@ from levelcrf.stored import Stored, StoredArray
 from levelcrf.volume import Array, Floats
 
 BATCH = 256
-NOISE = 0.0
 RATE = 6e-3
 DECAY = 0.05
 
@@ -41,9 +40,8 @@ def fit_network(
     layers, gradients = _split(weights, shapes), _split(gradient, shapes)
     for layer in layers:
         layer[:-1] = rng.normal(0, (len(layer) - 1) ** -0.5, layer[:-1].shape)
-    noise = rng.standard_normal((4096 + BATCH, rows.shape[1]), np.float32)
     for step, batch in enumerate(rng.choice(chosen, (steps, BATCH)), 1):
-        back_propagate(layers, (rows[batch] - mean) * scale + NOISE * noise[(at := step * 37 % 4096) : at + BATCH], labels[batch], gradients)
+        back_propagate(layers, (rows[batch] - mean) * scale, labels[batch], gradients)
         rate = RATE * min(step / (0.1 * steps), (steps + 1 - step) / (0.9 * steps))
         momentum += 0.1 * (gradient - momentum)
         energy += 0.01 * (gradient * gradient + 1e-16 - energy)

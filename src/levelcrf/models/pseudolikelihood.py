@@ -32,12 +32,16 @@ def edge_weights(features: Floats, v: Array, spacing: Sequence[float]) -> tuple[
 
 @dataclass(frozen=True)
 class Rows:
-    """Sampled voxels, each standing for `weight` others. `votes` is Σ_j (2y_j − 1) f_ij over known neighbours."""
+    """Sampled voxels, each standing for `weight` others. `votes` is Σ_j (2y_j − 1) f_ij over known neighbours.
+
+    `boundary` counts the scan's voxels that touch one known to be of the other class.
+    """
 
     node: Array
     votes: Array
     inside: Mask
     weight: Array
+    boundary: int
 
     @classmethod
     def sample(
@@ -66,7 +70,7 @@ class Rows:
             there[axis] = (at[axis] + way).clip(0, inside.shape[axis] - 1)
             # A face's area over a voxel's volume turns an edge weight into log-odds.
             votes += other[at] * likeness(edge[:, *at], edge[:, *there], spacing[axis]) / spacing[axis]
-        return cls(node[:, *at].T, votes.T, inside[at], np.concatenate(weight))
+        return cls(node[:, *at].T, votes.T, inside[at], np.concatenate(weight), len(strata[0]))
 
 
 def fit_weights(samples: Sequence[Rows]) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from levelcrf.models.frame import Frame, target_of
 from levelcrf.models.learner import Learner, fold_of, others
 from levelcrf.models.linear import LinearCRF
 from levelcrf.models.model import Model
+from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.presets import train_settings
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
@@ -127,7 +128,10 @@ def _read(
     surveyed.clear()
 
     def example(index: int) -> Example:
-        return frame.example(loaded.pop(index, entries[index]).load(), structures, settings.stretch)
+        case = loaded.pop(index, entries[index]).load()
+        if case.grid.planar != frame.planar:
+            raise InputError(f"{case.name}: single slices and volumes cannot be trained on together.")
+        return frame.example(case, structures, settings.stretch)
 
     examples = in_parallel(example, range(len(entries)), part(progress, 0.2, 1), "Reading scans")
     for number, name in enumerate(["background", *(structure.name for structure in structures)]):
@@ -140,9 +144,9 @@ def _read(
 
 
 def _kind(settings: TrainSettings) -> type[Learner]:
-    if settings.kind == "active-regions":
-        return ActiveRegions
-    return LinearCRF if settings.paper else Cascade
+    crf = LinearCRF if settings.paper else Cascade
+    kinds: dict[str, type[Learner]] = {"crf": crf, "active-regions": ActiveRegions, "superpixels": SuperpixelCRF}
+    return kinds[settings.kind]
 
 
 def _spread(items: Sequence[int], count: int) -> list[int]:

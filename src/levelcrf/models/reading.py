@@ -1,0 +1,132 @@
+"""One scan on its way through the cascade of networks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import PositiveFloat
+from scipy.special import expit
+
+from levelcrf.features.bank import Appearance
+from levelcrf.features.context import Context
+from levelcrf.features.filters import extremes, smooth
+from levelcrf.features.probes import jolts
+from levelcrf.features.scan import Example, Scan
+from levelcrf.features.shading import unshaded
+from levelcrf.models.network import Network
+from levelcrf.stored import Stored
+from levelcrf.volume import Array, Floats, Grid, Volume
+
+CHUNK = 4096
+STRAIGHT = np.eye(3)[None]
+FAINT = 0.02  # where the guess nearby is less likely than this, later stages do not look
+RULED_OUT = -8.0
+SURE = 2.0
+RANK = True
+
+
+class Style(Stored):
+    """Which features a cascade uses. `unit` is the finest working spacing; see `TrainSettings` for the rest."""
+
+    unit: PositiveFloat
+    symmetry: bool
+    landmarks: bool
+    brain: bool
+
+
+@dataclass(frozen=True)
+class Variety:
+    """How far training disturbs each sample, as standard deviations, so that a few patients stand for many."""
+
+    degrees: float
+    mirror: bool
+    zoom: float
+    wander: float
+    gain: float = 0.2
+    shift: float = 0.12
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], oriented: bool) -> Variety:
+        """Size and position are disturbed as much as they differ among the examples."""
+        sizes, places = [], []
+        for example in examples:
+            if len(points := np.argwhere(example.target > 0)):
+                sizes.append(np.log(np.linalg.norm(points.std(axis=0) * example.scan.spacing) + 1))
+                places.append(_position(example.scan, points.mean(axis=0)))
+        zoom, wander = float(np.std(sizes)), float(np.std(places, axis=0).max())
+        return cls(12 if oriented else 60, not oriented, min(max(zoom, 0.1), 0.2), max(1.5 * wander, 0.05))
+
+
+class Reading:
+    """The features of a scan, given the last stage's log-odds `guess`, shape (structures, z, y, x)."""
+
+    def __init__(self, scan: Scan, style: Style, guess: Floats | None = None, earlier: Reading | None = None) -> None:
+        self.style, self.guess, self.open = style, guess, scan.reach
+        if guess is not None and style.brain and not scan.ct:
+            scan, earlier = unshaded(scan, guess.max(axis=0) > SURE), None
+        self.scan = scan
+        self.looks: Appearance = (
+            earlier.looks if earlier else Appearance(scan, style.unit, style.symmetry, style.landmarks)
+        )
+        self.context = None
+        if guess is not None:
+            chances = expit(guess)
+            self.context = Context(scan, style.unit, chances)
+            chance = chances.sum(axis=0)
+            near = smooth(chance, 2 * style.unit, scan.spacing)
+            self.open = self.open & (np.maximum(near, chance) >= FAINT * min(1, 2 * near.max()))
+
+    def names(self) -> list[str]:
+        """What each column of the rows was made from."""
+        banks = [bank for bank in (self.looks, self.context) if bank]
+        return [bank.names[index] for bank in banks for index in bank.columns]
+
+    def predict(self, networks: Sequence[Network]) -> Floats:
+        """Each structure's log-odds against the likeliest other class. The first stage skips every other voxel."""
+        step = 2 if self.guess is None else 1
+        lattice = self.open[::step, ::step, ::step]
+        points = np.argwhere(lattice) * step
+        chunks = (self._rows(points[at : at + CHUNK]) for at in range(0, max(len(points), 1), CHUNK))
+        classes = np.concatenate([np.mean([net.scores(rows) for net in networks], axis=0) for rows in chunks]).T
+        odds = np.full((len(classes) - 1, *lattice.shape), RULED_OUT, np.float32)
+        for k in range(1, len(classes)):
+            odds[k - 1][lattice] = classes[k] - np.delete(classes, k, axis=0).max(axis=0)
+        coarse, fine = Grid(lattice.shape, np.diag([step, step, step, 1.0])), Grid(self.open.shape, np.eye(4))
+        return np.stack([Volume(values, coarse).on(fine).data for values in odds])
+
+    def sample(self, target: Array, count: int, variety: Variety, rng: np.random.Generator) -> tuple[Floats, Array]:
+        """Rows to train on, and their classes."""
+        points = np.transpose(np.unravel_index(np.sort(self._draw(target, count, rng)), target.shape))
+        return self._rows(points, variety, rng), target[*points.T]
+
+    def _draw(self, target: Array, count: int, rng: np.random.Generator) -> Array:
+        inside = target > 0
+        if self.guess is None:  # the first stage must miss nothing, so it sees more than its share of the structure
+            outside = (target == 0) & self.open
+            beside = extremes(inside, 4 * self.style.unit, self.scan.spacing)[1] & outside
+            pools = [(np.flatnonzero(inside), 0.2), (np.flatnonzero(beside), 0.25), (np.flatnonzero(outside), 0.55)]
+            return np.concatenate([rng.choice(pool, int(count * share) * bool(len(pool))) for pool, share in pools])
+        pool = np.flatnonzero((self.open | inside) & (target >= 0))
+        chance = expit(self.guess.max(axis=0).ravel()[pool].astype(float))
+        doubt = 0.05 + chance * (1 - chance)
+        return rng.choice(pool, count, p=doubt / doubt.sum()) if len(pool) else pool
+
+    def _rows(self, points: Array, variety: Variety | None = None, rng: np.random.Generator | None = None) -> Floats:
+        views, planar = STRAIGHT, self.scan.grid.planar
+        if variety and rng:
+            views = jolts(rng, 128, planar, variety.degrees, variety.zoom, variety.mirror)
+        looks, place = self.looks.rows(points, views), _position(self.scan, points)
+        if variety and rng:
+            self.looks.tint(looks, variety.gain, variety.shift, rng)
+            place[:, int(planar) :] += rng.normal(0, variety.wander, (len(points), 3 - planar))
+        columns = [looks, *([self.context.rows(points, views)] if self.context else [])]
+        if self.style.landmarks:
+            columns += [place, *([self.looks.ranked(looks)] if RANK else [])]
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+def _position(scan: Scan, points: Array) -> Array:
+    """Where points lie in the body's box, from -1 to 1."""
+    return (2 * points + 1) / scan.grid.shape - 1
