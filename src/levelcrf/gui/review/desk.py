@@ -1,0 +1,221 @@
+"""What the parts of the Review widget work on: the worklist, and the case that is open."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from psygnal import Signal
+
+from levelcrf.errors import InputError
+from levelcrf.gui import layers
+from levelcrf.gui.controls import Panel, channels_match
+from levelcrf.gui.geometry import slice_in_view
+from levelcrf.gui.tasks import notify
+from levelcrf.study.review.store import Store
+
+if TYPE_CHECKING:
+    from levelcrf.case import Entry
+    from levelcrf.study.review.chart import Chart
+    from levelcrf.study.review.record import Review
+    from levelcrf.study.review.worklist import Line, Worklist
+    from levelcrf.work import Progress
+
+
+class Desk:
+    """Every change to a review goes through `change`, which saves it at once.
+
+    Attributes
+    ----------
+    name, chart
+        The case that is chosen, and its chart once it has been read.
+    earlier
+        Someone's outline of the same scan from another review, if there is one.
+    unsaved
+        Why the last save failed, or "" if it did not.
+    """
+
+    listed = Signal()
+    """The worklist has other lines, or another one is chosen."""
+    opened = Signal()
+    """`chart` is another case's, or None."""
+    gathering = Signal()
+    """Edits that have not been passed to `change` are wanted now."""
+    changed = Signal()
+    measured = Signal(list)
+    """Gives the open case's measurements."""
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel, self.store = panel, Store()
+        self.worklist: Worklist | None = None
+        self.chart: Chart | None = None
+        self.earlier: Review | None = None
+        self.name = self.model_name = self.unsaved = ""
+        self._entries: tuple[Entry, ...] = panel.workspace.entries
+        self._showing = False
+        panel.listen(panel.workspace.model_changed, self._drop_list)
+        panel.listen(panel.workspace.entries_changed, lambda: self._take(panel.workspace.entries))
+        panel.listen(panel.workspace.case_changed, self._case_changed)
+        panel.tasks.closed.connect(self._finish)
+        self._case_changed()
+
+    @property
+    def review(self) -> Review | None:
+        return self.chart.review if self.chart else None
+
+    def lines(self) -> list[Line]:
+        return self.worklist.lines() if self.worklist else []
+
+    def start(self) -> None:
+        """Outline every scan that has no saved review, and open the most doubtful one that awaits a decision."""
+        shared, entries = self.panel.workspace, self._entries
+        model = shared.model
+        if model is None or not entries:
+            raise InputError("First open a model." if model is None else "First open a scan, or a folder of scans.")
+        with suppress(InputError):  # the case will be listed as failed, and the others go on
+            if shared.case is not None and not channels_match(self.panel, shared.case, model.channels):
+                return
+        self._drop_list()
+        self.model_name = shared.model_name
+
+        def make(_: Progress) -> Worklist:
+            from levelcrf.study.review.worklist import Worklist
+
+            return Worklist(model, entries, self.store)
+
+        def fill(worklist: Worklist) -> None:
+            self.worklist = worklist
+            self.panel.tasks.run("list", worklist.fill, self._filled, lambda *_: self.listed.emit())
+
+        self.panel.tasks.run("list", make, fill)
+
+    def open(self, name: str, level: int | None = None) -> None:
+        """Read a case afresh and show it. `level` is the slice for a model of single slices to outline."""
+        if (worklist := self.worklist) is None:
+            return
+        self._close()
+        self.name = name
+        self.listed.emit()
+        entry = next(entry for entry in worklist.entries if entry.name == name)
+
+        def read(progress: Progress) -> tuple[Chart, Review | None]:
+            progress(0, f"Opening {name}")
+            chart = worklist.chart(entry.load(), level)
+            _ = chart.focus  # worked out here, and not on the window's thread
+            return chart, chart.review and self.store.earlier(chart.review)
+
+        def failed(error: Exception) -> None:
+            worklist.record(name, None, str(error))
+            self.listed.emit()
+            notify(error)
+
+        self.panel.tasks.run("open", read, self._show, failed=failed)
+
+    def step(self, by: int) -> None:
+        names = [line.name for line in self.lines()]
+        place = names.index(self.name) + by if self.name in names else 0
+        if 0 <= place < len(names):
+            self.open(names[place])
+
+    def pick_slice(self) -> None:
+        """Measure the axial slice in view."""
+        if (chart := self.chart) is None:
+            return
+        viewer = self.panel.viewer
+        if viewer.dims.ndim - 3 in viewer.dims.displayed:
+            raise InputError("Press Axial, and go to the slice first.")
+        level = slice_in_view(viewer, chart.case.grid)
+        if chart.model.planar:
+            self.open(self.name, level)
+        else:
+            self.change(level=level)
+
+    def settled(self) -> Chart:
+        """The open case with every edit so far, for a decision or an export."""
+        self.gathering.emit()
+        if self.chart is None or self.chart.review is None:
+            raise InputError("There is no outline yet.")
+        if self.chart.review.strokes != self.chart.review.obeyed:
+            raise InputError("The outline is still following your last stroke. Try again once it has moved.")
+        return self.chart
+
+    def change(self, **changes: Any) -> None:
+        if self.chart is None or (old := self.chart.review) is None or (new := old.but(**changes)) is old:
+            return
+        chart = self.chart = self.chart.reviewed(new)
+        self._save(new)
+        self.changed.emit()
+        if changes.keys() & {"labels", "level", "height"}:
+            self.panel.tasks.run("measure", lambda _: chart.measurements, self.measured.emit)
+
+    def _save(self, review: Review | None) -> None:
+        def saved(error: Exception | None) -> None:
+            if error is not None and not self.unsaved:
+                notify(error)
+            self.unsaved = "" if error is None else f"Your work is not saved. {error}"
+            self.listed.emit()
+
+        assert self.worklist is not None
+        self.worklist.record(self.name, review)
+        self.panel.tasks.run("keep", lambda _: self.store.flush(), saved, failed=saved)
+        self.listed.emit()
+
+    def _filled(self, _: None) -> None:
+        self.listed.emit()
+        lines = self.lines()
+        waiting = [line for line in lines if line.status in ("to review", "pick a slice")]
+        first = (waiting or lines)[0]
+        if first.error:
+            raise InputError(first.error)
+        if not self.name:
+            self.open(first.name)
+
+    def _show(self, found: tuple[Chart, Review | None]) -> None:
+        chart, self.earlier = found
+        self._showing = True
+        try:
+            layers.show_case(self.panel.viewer, chart.case)
+        finally:
+            self._showing = False
+        self.chart = chart
+        self._save(chart.review)
+        self.opened.emit()
+        self.measured.emit(chart.measurements)
+
+    def _close(self) -> None:
+        self.gathering.emit()
+        for key in ("open", "measure", "mend"):
+            self.panel.tasks.cancel(key)
+        self.chart, self.earlier, self.name = None, None, ""
+        self.opened.emit()
+
+    def _drop_list(self) -> None:
+        self._close()
+        self.panel.tasks.cancel("list")
+        self.worklist = None
+        self.listed.emit()
+
+    def _take(self, entries: tuple[Entry, ...]) -> None:
+        if entries is not self._entries:
+            self._drop_list()
+            self._entries = entries
+
+    def _case_changed(self) -> None:
+        """Someone else has chosen a scan: one of the folder's, or one on its own."""
+        shared = self.panel.workspace
+        if self._showing or (case := shared.case) is None:
+            return
+        self._close()
+        self._take(shared.entries if any(entry.name == case.name for entry in shared.entries) else (case,))
+        self.listed.emit()
+        if not self.panel.visibleRegion().isEmpty() and any(line.name == case.name for line in self.lines()):
+            self.open(case.name)
+
+    def _finish(self) -> None:
+        """napari is closing, so the last save cannot be left to a task."""
+        self._drop_list()
+        self.panel.tasks.cancel()
+        try:
+            self.store.flush()
+        except InputError as error:
+            notify(error)

@@ -1,0 +1,176 @@
+"""The outline's layer, and the two ways to change it: by hand, and by strokes that the model follows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.utils.notifications import show_warning
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QWidget
+
+from levelcrf.gui import layers
+from levelcrf.gui.controls import Note, ProgressRow, button, row, stack
+from levelcrf.gui.controls.dialogs import ask
+from levelcrf.gui.corrections import CorrectionTools
+from levelcrf.gui.review.desk import Desk
+from levelcrf.study.review.record import Runs
+from levelcrf.volume import Volume
+
+if TYPE_CHECKING:
+    from levelcrf.study.review.mending import Mender
+    from levelcrf.work import Progress
+
+ROLE = "review.outline"
+PAUSE_MS = 150  # after the last redraw, so that scrolling through slices compares nothing
+
+
+class Editor(QWidget):
+    """Keeps the layer and the desk's review the same, whichever of them changes."""
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self._desk, self._viewer = desk, desk.panel.viewer
+        self._mender: Mender | None = None
+        self.layer: Any = None
+        self.tools = CorrectionTools(self._viewer)
+        self.brushes = {
+            "paint": button("Add", lambda: self._use("paint"), "Paint more of the outline. Undo: Ctrl+Z."),
+            "erase": button("Take away", lambda: self._use("erase"), "Rub out part of the outline. Undo: Ctrl+Z."),
+        }
+        for brush in self.brushes.values():
+            brush.setCheckable(True)
+            brush.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.reset_button = button("Start again…", self._reset, "Go back to the model's own outline.")
+        self.earlier_button = button("Use the earlier outline…", self._use_earlier)
+        stack(
+            self,
+            Note("Paint by hand:"),
+            row(*self.brushes.values(), self.reset_button),
+            Note("Or draw a short stroke, and the model mends what is round it:"),
+            self.tools,
+            self.earlier_button,
+            ProgressRow(desk.panel.tasks, "mend"),
+        )
+        self._pause = QTimer(self)
+        self._pause.setSingleShot(True)
+        self._pause.setInterval(PAUSE_MS)
+        self._pause.timeout.connect(self._take_painting)
+        self.tools.changed.connect(self._take_strokes)
+        desk.opened.connect(self._open)
+        desk.gathering.connect(self._gather)
+        desk.panel.listen(self._viewer.layers.selection.events.active, self._show_brush)
+
+    def _open(self) -> None:
+        self._pause.stop()
+        self.tools.detach()
+        layers.remove(self._viewer, ROLE)
+        self.layer = self._mender = None
+        chart, review = self._desk.chart, self._desk.review
+        self.earlier_button.setVisible(self._desk.earlier is not None)
+        if chart is None or review is None:
+            return
+        case, structures = chart.covered(chart.case), chart.model.structures
+        outline = Volume(review.labels.array(), case.grid)
+        colours = layers.colours_of(structures)
+        layer = self.layer = layers.put_labels(self._viewer, ROLE, outline, "outline", colours, contour=1, opacity=1)
+        layers.name_structures(layer, structures)
+        layer.selected_label = structures[0].label
+        layer.brush_size = max(round(max(case.grid.shape[1:]) / 50), 1)
+        # napari has no event for undo. It only redraws.
+        for event in (layer.events.paint, layer.events.set_data, layer.events.data):
+            event.connect(self._redrawn)
+        layer.events.mode.connect(self._show_brush)
+        self.tools.attach(case, structures, layer, review.strokes.array() if review.strokes else None)
+        self._viewer.layers.selection.active = layer
+        self._mend()
+
+    def _redrawn(self, _: object) -> None:
+        self._pause.start()
+
+    def _gather(self) -> None:
+        self._take_painting()
+        self.tools.flush()
+        if not self._desk.panel.tasks.busy("mend"):  # it may have been cancelled
+            self._mend()
+
+    def _take_painting(self) -> None:
+        if self.layer is None or (review := self._desk.review) is None:
+            return
+        labels, known = self.layer.data, [0, *review.structures]
+        if (painted := Runs.of(labels)) == review.labels:
+            return
+        if stray := set(painted.values) - set(known):
+            show_warning(f"Label {min(stray)} stands for no structure here, so that paint was taken back.")
+            np.copyto(labels, review.labels.array(), where=~np.isin(labels, known))
+            self.layer.selected_label = known[1]
+            self.layer.refresh()
+            painted = Runs.of(labels)
+        self._desk.change(labels=painted)
+
+    def _take_strokes(self) -> None:
+        self._take_painting()
+        self._desk.change(strokes=Runs.of_strokes(self.tools.strokes))
+        self._mend()
+
+    def _mend(self) -> None:
+        chart, review, tasks = self._desk.chart, self._desk.review, self._desk.panel.tasks
+        if chart is None or review is None or review.strokes == review.obeyed:
+            return tasks.cancel("mend")
+        known = self._mender
+
+        def mend(progress: Progress) -> tuple[Mender, Runs]:
+            from levelcrf.study.review.mending import Mender
+
+            progress(0, "Following your stroke")
+            mender = known or Mender(chart.model, chart.covered(chart.given))
+            return mender, mender.mend(review)
+
+        def mended(found: tuple[Mender, Runs]) -> None:
+            self._mender, labels = found
+            self._take_painting()
+            if self._desk.review and self._desk.review.labels != review.labels:
+                return self._mend()  # the user painted meanwhile
+            self._replace(labels, obeyed=review.strokes)
+
+        tasks.run("mend", mend, mended)
+
+    def _replace(self, labels: Runs, **changes: Any) -> None:
+        """In place, so that the brush's own history still undoes the painting."""
+        self.layer.data[...] = labels.array()
+        self.layer.refresh()
+        self._desk.change(labels=labels, **changes)
+
+    def _reset(self) -> None:
+        review = self._desk.review
+        if review and ask(self, "Start again", "Drop all your changes to this outline? This cannot be undone.", {}):
+            self._begin_from(review.proposed)
+
+    def _use_earlier(self) -> None:
+        if (earlier := self._desk.earlier) is not None:
+            question = f"Replace this outline with the one from {earlier.changed_at.astimezone():%Y-%m-%d %H:%M}?"
+            if ask(self, "Use the earlier outline", question, {}):
+                self._begin_from(earlier.labels)
+
+    def _begin_from(self, labels: Runs) -> None:
+        self._desk.change(labels=labels, strokes=None, obeyed=None)
+        self._open()
+
+    def _use(self, mode: str) -> None:
+        wanted = self.brushes[mode].isChecked()
+        if self._desk.chart is None or self.layer is None:
+            return
+        if layers.find(self._viewer, ROLE) is None:  # the user has deleted it
+            self._gather()
+            self._open()
+        self._viewer.dims.ndisplay = 2
+        self._viewer.layers.selection.active = self.layer
+        self.layer.visible = True
+        self.layer.selected_label = self._desk.chart.model.structures[self.tools.structure.currentIndex()].label
+        self.layer.mode = mode if wanted else "pan_zoom"
+        self._show_brush()
+
+    def _show_brush(self, _: object = None) -> None:
+        active = self.layer is not None and self._viewer.layers.selection.active is self.layer
+        for mode, brush in self.brushes.items():
+            brush.setChecked(active and self.layer.mode == mode)

@@ -1,0 +1,63 @@
+"""The measurements of the open case, and the two things that they may ask of the user: a slice and a height."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from qtpy.QtWidgets import QLabel, QSpinBox, QWidget
+
+from levelcrf.gui.controls import Note, Table, button, plain_tip, row, stack
+from levelcrf.gui.review.desk import Desk
+from levelcrf.study.review.record import HEIGHTS
+
+if TYPE_CHECKING:
+    from levelcrf.study.measure import Measured
+
+
+class Numbers(QWidget):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self._desk = desk
+        self.hint = Note()
+        self.pick_button = button("Measure this slice", desk.pick_slice, "The axial slice in view.")
+        self.patient_height = QSpinBox()
+        self.patient_height.setRange(HEIGHTS[0] - 1, HEIGHTS[1])
+        self.patient_height.setSpecialValueText("not given")
+        self.patient_height.setSuffix(" cm")
+        plain_tip(self.patient_height, "The patient's height, for the skeletal muscle index.")
+        self.patient_height.valueChanged.connect(self._set_height)
+        self._height_row = row(QLabel("Height"), self.patient_height)
+        self.table = Table(["Structure", "Measurement", "Value"], stretch=1, most_rows=6)
+        stack(self, self.hint, row(self.pick_button, self._height_row), self.table)
+        desk.opened.connect(self._open)
+        desk.changed.connect(self._say_hint)
+        desk.measured.connect(self._fill)
+
+    def _open(self) -> None:
+        chart, review = self._desk.chart, self._desk.review
+        self.table.fill([])
+        if chart is None:
+            return
+        self.pick_button.setVisible(chart.takes_slice)
+        self._height_row.setVisible(bool(review and chart.muscles and chart.case.grid.measured))
+        self.table.setVisible(review is not None)
+        self.patient_height.blockSignals(True)
+        self.patient_height.setValue(round(review.height) if review and review.height else 0)
+        self.patient_height.blockSignals(False)
+        self._say_hint()
+
+    def _say_hint(self) -> None:
+        chart, review = self._desk.chart, self._desk.review
+        if chart is None or not chart.takes_slice:
+            self.hint.say()
+        elif review is None or review.level is None:
+            self.hint.say("Go to the axial slice to measure, and press Measure this slice.")
+        else:
+            self.hint.say(f"Slice {review.level} is measured.")
+
+    def _set_height(self, height: int) -> None:
+        self._desk.change(height=height if height >= HEIGHTS[0] else None)
+
+    def _fill(self, measurements: list[Measured]) -> None:
+        self.table.fill([[found.name, one.name, one.text] for found in measurements for one in found.quantities])
+        self.table.setColumnHidden(0, len(measurements) == 1)

@@ -1,0 +1,106 @@
+"""The Review widget."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from napari.utils.notifications import show_info, show_warning
+from qtpy.QtWidgets import QWidget
+
+from levelcrf.gui.controls import (
+    Fold,
+    ModelPicker,
+    Panel,
+    ProgressRow,
+    ScanPicker,
+    ask_folder,
+    ask_save,
+    button,
+    row,
+    save_mask,
+    stack,
+)
+from levelcrf.gui.review.desk import Desk
+from levelcrf.gui.review.editor import Editor
+from levelcrf.gui.review.numbers import Numbers
+from levelcrf.gui.review.view import View
+from levelcrf.gui.review.worklist import Cases
+
+if TYPE_CHECKING:
+    from levelcrf.study.cohort import Outcome
+    from levelcrf.study.review.export import Reported
+    from levelcrf.work import Progress
+
+
+class ReviewWidget(Panel):
+    """Outline scans with one button, then check, correct, measure and report each."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        desk = self.desk = Desk(self)
+        self.models, self.scans = ModelPicker(self), ScanPicker(self, labels=False)
+        self.start_button = button(
+            "Outline and review", desk.start, "Cases that you began before open as you left them."
+        )
+        # The view goes last, so that it finds the outline's layer in place.
+        self.cases, self.editor, self.numbers, self.view = Cases(desk), Editor(desk), Numbers(desk), View(desk)
+        self.edit_fold = Fold("Edit the outline", self.editor)
+        self.report_button = button("Report…", self._save_report, "One page for this case, to open in a browser.")
+        self.mask_button = button("Save mask…", self._save_mask, "This case's outline, in a format of your choice.")
+        self.export_button = button("Export all…", self._export, "Every case's report and mask, and one table.")
+        self._open_case = stack(QWidget(), self.view, self.numbers, self.edit_fold)
+        self._exports = row(self.report_button, self.mask_button, self.export_button)
+        progress = ProgressRow(self.tasks, "list", "open", "export")
+        self.add(self.models, self.scans, self.start_button, self.cases, self._open_case, self._exports, progress)
+        desk.listed.connect(self._refresh)
+        self.tasks.changed.connect(self._refresh)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        desk, busy = self.desk, self.tasks.busy
+        lines = desk.lines()
+        complete = desk.worklist is not None and len(lines) == len(desk.worklist.entries)
+        self.start_button.setVisible(not busy("list") and not (complete and not any(line.error for line in lines)))
+        self.start_button.setEnabled(not busy("scan") and not busy("model"))
+        self.cases.setVisible(bool(lines or desk.unsaved))
+        self._exports.setVisible(bool(lines))
+        self._open_case.setVisible(desk.chart is not None)
+        self.scans.notes.setVisible(desk.chart is None and bool(self.scans.notes.text()))  # else among the cautions
+        for widget in (self.edit_fold, self.report_button, self.mask_button):
+            widget.setEnabled(desk.review is not None)
+        self.export_button.setEnabled(not busy("list"))
+
+    def _save_mask(self) -> None:
+        chart = self.desk.settled()
+        save_mask(self, chart.labels, chart.case, chart.model.structures)
+
+    def _save_report(self) -> None:
+        chart, model_name = self.desk.settled(), self.desk.model_name
+        if (path := ask_save(self, "Save the report", chart.case.name, {".html": "Report"})) is None:
+            return
+
+        def write(_: Progress) -> None:
+            from levelcrf.study.review.report import write_report
+
+            write_report(path, chart, model_name)
+
+        self.tasks.run(f"save {path}", write, lambda _: show_info(f"Saved {path.name}. Open it in a browser."))
+
+    def _export(self) -> None:
+        worklist, model_name = self.desk.worklist, self.desk.model_name
+        if self.desk.review is not None:
+            self.desk.settled()
+        if worklist is None or (folder := ask_folder(self, "Choose a folder for the reports")) is None:
+            return
+
+        def write(progress: Progress) -> list[Outcome[Reported]]:
+            from levelcrf.study.review.export import Export
+
+            return Export(worklist, folder, model_name, suffix="").run(progress)
+
+        def written(outcomes: list[Outcome[Reported]]) -> None:
+            errors = [outcome.error for outcome in outcomes if outcome.error]
+            said = f"Exported {len(outcomes) - len(errors)} of {len(outcomes)} cases to {folder.name}."
+            show_warning(f"{said} The table lists the others. {errors[0]}") if errors else show_info(said)
+
+        self.tasks.run("export", write, written)

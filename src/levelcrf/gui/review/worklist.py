@@ -1,0 +1,93 @@
+"""The list of cases, and the decision on the one that is open."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QKeySequence, QShortcut
+from qtpy.QtWidgets import QLineEdit, QWidget
+
+from levelcrf.gui.controls import Note, Table, button, guarded, row, stack
+from levelcrf.gui.review.desk import Desk
+from levelcrf.study.review.record import MAX_NOTE, Status
+
+if TYPE_CHECKING:
+    from levelcrf.study.review.worklist import Line
+
+
+class Cases(QWidget):
+    """The worklist. Its keys act only while the widget is on screen."""
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self._desk = desk
+        self._names: list[str] = []
+        self.table = Table(["Case", "Doubt", "Status"], most_rows=4)
+        self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.table.cellClicked.connect(lambda place, _: desk.open(self._names[place]))
+        self.summary = Note()
+        self.previous = button("Previous", partial(desk.step, -1), "Key: Page Up.")
+        self.next = button("Next", partial(desk.step, 1), "Key: Page Down.")
+        self.accept = button("Accept", partial(self._decide, "accepted"), "This outline is right. Key: Ctrl+Enter.")
+        self.flag = button("Flag", partial(self._decide, "flagged"), "This case needs another look.")
+        self.accept.setCheckable(True)
+        self.flag.setCheckable(True)
+        self.note = QLineEdit(placeholderText="Note for the report", maxLength=MAX_NOTE)  # type: ignore[call-overload]
+        self.note.textEdited.connect(guarded(lambda: desk.change(note=self.note.text())))
+        self.cautions = Note(warning=True)
+        buttons = row(self.previous, self.next, self.accept, self.flag)
+        stack(self, self.table, self.summary, buttons, self.note, self.cautions)
+        accept = partial(self._decide, "accepted", again=True)
+        for key, action in {"PgUp": self.previous.click, "PgDown": self.next.click, "Ctrl+Return": accept}.items():
+            QShortcut(QKeySequence(key), self).activated.connect(guarded(partial(self._if_shown, action)))
+        desk.listed.connect(self._refresh)
+        desk.opened.connect(lambda: self.note.setText(desk.review.note if desk.review else ""))
+        self._refresh()
+
+    def _if_shown(self, action: Callable[[], object]) -> None:
+        """To Qt, a dock behind another tab is still visible."""
+        if not self._desk.panel.visibleRegion().isEmpty():
+            action()
+
+    def _decide(self, status: Status, again: bool = False) -> None:
+        """Pressing a button that is down takes the decision back."""
+        try:
+            review = self._desk.settled().review
+            assert review is not None
+            self._desk.change(status=status if again or review.status != status else "to review")
+        finally:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        desk = self._desk
+        lines, review = desk.lines(), desk.review
+        self._names = [line.name for line in lines]
+        if (rows := [_cells(line) for line in lines]) != self.table.texts():
+            self.table.fill(rows)
+        place = self._names.index(desk.name) if desk.name in self._names else -1
+        self.table.setCurrentCell(place, 0)
+        counts = Counter(line.status for line in lines)
+        self.summary.say(", ".join(f"{count} {status}" for status, count in counts.items()) if len(lines) > 1 else "")
+        self.previous.setEnabled(place > 0)
+        self.next.setEnabled(place < len(lines) - 1)
+        for made, status in ((self.accept, "accepted"), (self.flag, "flagged")):
+            made.setChecked(review is not None and review.status == status)
+        for widget in (self.accept, self.flag, self.note):
+            widget.setEnabled(review is not None)
+        earlier = "An earlier review of this scan is kept: see Edit the outline."
+        self.cautions.say(
+            desk.unsaved,
+            lines[place].error if place >= 0 else "",
+            *(desk.chart.cautions if desk.chart else ()),
+            earlier if desk.earlier and review and not review.touched else "",
+        )
+
+
+def _cells(line: Line) -> list[str]:
+    review = line.review
+    doubt = "" if review is None else "warning" if review.warnings else f"{review.doubt:.0%}"
+    return [line.name, doubt, line.status + (", edited" if review and review.edited else "")]

@@ -1,0 +1,118 @@
+"""A case that is open for review: its scan, its review, and the numbers that follow from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from levelcrf.case import Case
+from levelcrf.features.align import align_channels
+from levelcrf.features.intensity import looks_like_ct
+from levelcrf.study.measure import Measured, measure
+from levelcrf.study.review.record import Review
+from levelcrf.volume import Array, Volume
+
+if TYPE_CHECKING:
+    from levelcrf.models.model import Model
+
+GLANCE = 64  # voxels along each axis, enough to tell CT by
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """Everything that the widget shows of a case, and that its report holds.
+
+    Attributes
+    ----------
+    given
+        The whole scan, upright, with the model's channels: what the model reads.
+    case
+        The same with its channels aligned, so that one outline lies right on them all.
+    ct
+        The channels that are in Hounsfield units.
+    review
+        None until a slice has been picked, for a model of single slices on a volume.
+    """
+
+    model: Model
+    given: Case
+    case: Case
+    ct: tuple[str, ...]
+    review: Review | None = None
+
+    @classmethod
+    def of(cls, model: Model, given: Case, review: Review | None) -> Chart:
+        every = tuple(slice(None, None, max(size // GLANCE, 1)) for size in given.grid.shape)
+        ct = [
+            name
+            for (name, data), trained_on_ct in zip(given.channels.items(), model.frame.ct, strict=True)
+            if trained_on_ct and looks_like_ct(data[every])
+        ]
+        return cls(model, given, align_channels(given), tuple(ct), review)
+
+    def reviewed(self, review: Review) -> Chart:
+        return replace(self, review=review)
+
+    def covered(self, case: Case) -> Case:
+        """As much of `given` or `case` as the label maps cover."""
+        return case.axial_slice(self.review.level or 0) if self.review and self.review.sliced else case
+
+    @cached_property
+    def labels(self) -> Volume:
+        """The outline that counts, on the whole scan's grid."""
+        if self.review is None:
+            return Volume(np.zeros(self.case.grid.shape, np.uint8), self.case.grid)
+        return Volume(self.review.labels.array(), self.covered(self.case).grid).on(self.case.grid, labels=True, fill=0)
+
+    @property
+    def muscles(self) -> list[int]:
+        """The labels of the structures called muscle, or else all those of a model trained for muscle."""
+        structures = self.model.structures if self.ct else ()
+        named = [structure.label for structure in structures if "muscle" in structure.name.casefold()]
+        return named or [structure.label for structure in structures if self.model.settings.preset == "muscle"]
+
+    @property
+    def takes_slice(self) -> bool:
+        """Whether there is a slice for the user to pick: the one to outline, or the one for the muscle figures."""
+        return not self.case.grid.planar and (self.model.planar or bool(self.muscles))
+
+    @cached_property
+    def measurements(self) -> list[Measured]:
+        if (review := self.review) is None:
+            return []
+        return measure(
+            self.covered(self.case),
+            review.labels.array(),
+            self.model.structures,
+            ct=self.ct,
+            muscles=self.muscles,
+            level=None if review.sliced else review.level,
+            height=review.height,
+        )
+
+    @cached_property
+    def focus(self) -> Array:
+        """The voxel to look at: inside the outline, near the middle of its longest diameter."""
+        diameters = [found.diameter for found in self.measurements if found.diameter]
+        longest = max(diameters, key=lambda diameter: diameter.length, default=None)
+        level, *middle = np.array(self.case.grid.shape) // 2
+        if longest is not None:
+            level, middle = longest.level, list(longest.ends.mean(axis=0))
+        if self.review and self.review.level is not None:
+            level = self.review.level
+        elif self.muscles and longest is not None:
+            level = np.isin(self.labels.data, self.muscles).sum(axis=(1, 2)).argmax()
+        inside = np.argwhere(self.labels.data[level])
+        nearest = inside[np.square(inside - middle).sum(axis=1).argmin()] if len(inside) else np.round(middle)
+        return np.array([level, *nearest], int)
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the reader assumed, what the model warned of, and corrections that have had no effect yet."""
+        cautions = [*self.case.notes, *(self.review.warnings if self.review else ())]
+        if self.review and self.review.strokes != self.review.obeyed:
+            cautions.append("The outline has not yet followed the last corrections.")
+        return list(dict.fromkeys(caution.removeprefix(f"{self.case.name}: ") for caution in cautions))

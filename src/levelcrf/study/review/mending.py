@@ -1,0 +1,56 @@
+"""Letting corrections move an outline that may also have been painted by hand."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from levelcrf.corrections import correct
+from levelcrf.study.review.record import Runs
+
+if TYPE_CHECKING:
+    from levelcrf.case import Case
+    from levelcrf.models.model import Model
+    from levelcrf.scene import Scene
+    from levelcrf.study.review.record import Review
+    from levelcrf.volume import Array
+
+
+class Mender:
+    """Solves one case again as its strokes change. Use it from one thread at a time.
+
+    Each answer is the outline as it was last painted, with whatever the strokes since then have changed in the
+    model's. So painting is kept, and undoing those strokes gives back that very outline.
+    """
+
+    def __init__(self, model: Model, case: Case) -> None:
+        self._model, self._case = model, case
+        self._painted: tuple[Runs, Runs | None] | None = None
+        self._answers: set[tuple[Runs, Runs | None]] = set()
+        self._solved: dict[Runs | None, Runs] = {}
+
+    def mend(self, review: Review) -> Runs:
+        """The review's outline once it has followed its strokes."""
+        if self._painted is None or (review.labels, review.obeyed) not in self._answers:
+            self._painted = review.labels, review.obeyed
+            self._answers = {self._painted}
+        painted, obeyed = self._painted
+        labels = painted.array()
+        before, after = self._solve(obeyed), self._solve(review.strokes)
+        old, new = (strokes.array() if strokes else np.zeros_like(labels) for strokes in (obeyed, review.strokes))
+        np.copyto(labels, after, where=(labels == before) | ((new != old) & (new > 0)))
+        answer = Runs.of(labels)
+        self._answers.add((answer, review.strokes))
+        return answer
+
+    @cached_property
+    def _scene(self) -> Scene:
+        return self._model.prepare(self._case)
+
+    def _solve(self, strokes: Runs | None) -> Array:
+        if strokes not in self._solved:
+            scene = correct(self._scene, strokes.array()) if strokes else self._scene
+            self._solved[strokes] = Runs.of(scene.solve().labels.data)
+        return self._solved[strokes].array()

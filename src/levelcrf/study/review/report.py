@@ -1,0 +1,46 @@
+"""One case's report: a page of HTML that needs no other file. Nothing in it comes from a DICOM header."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from levelcrf.errors import InputError
+from levelcrf.io.atomic import atomic
+from levelcrf.study.review.chart import Chart
+from levelcrf.study.review.pictures import SIZE, key_slices
+
+
+def write_report(path: Path, chart: Chart, model_name: str) -> None:
+    if chart.review is None:
+        raise InputError(
+            f"{chart.case.name}: this model outlines single slices, and none has been picked. Pick one in the Review "
+            "widget, or give --slice."
+        )
+    # A structure that is not muscle lacks the muscle figures, so the columns are those that any structure has.
+    cells = [{quantity.heading: quantity.number for quantity in found.quantities} for found in chart.measurements]
+    page = _template().render(
+        chart=chart,
+        review=chart.review,
+        grid=chart.case.grid,
+        model=chart.model,
+        model_name=model_name,
+        headings=list(dict.fromkeys(heading for row in cells for heading in row)),
+        cells=cells,
+        pictures=key_slices(chart),
+        size=SIZE,
+        now=datetime.now(),
+    )
+    with atomic(path) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+
+
+@cache
+def _template() -> Template:
+    loader = PackageLoader(__package__, ".")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True).get_template(
+        "report.html"
+    )

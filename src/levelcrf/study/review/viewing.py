@@ -1,0 +1,42 @@
+"""How a scan is shown to a clinician, the same in the viewer and in a report: planes, sides and windows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from levelcrf.io.formats import PICTURES
+
+if TYPE_CHECKING:
+    from levelcrf.case import Case
+    from levelcrf.study.review.chart import Chart
+
+PLANES = {"Axial": (0, 1, 2), "Coronal": (1, 0, 2), "Sagittal": (2, 0, 1)}
+"""The upright axes that run through the screen, up or down it, and across it. Axis 0 runs upwards."""
+
+WINDOWS = {"Brain": (0.0, 80.0), "Soft tissue": (-160.0, 240.0), "Bone": (-500.0, 1300.0)}
+"""From black to white, in Hounsfield units."""
+
+BONE_HU = 150
+_SIDES = ("LR", "PA", "FH")  # the two ends of each axis of RAS+
+
+
+def sides(case: Case, axis: int) -> tuple[str, str]:
+    """The letters for the patient's sides at the start and the end of an axis. A picture does not say: it gets none."""
+    if case.source is None or case.source.format in PICTURES or not case.grid.measured:
+        return "", ""
+    direction = case.grid.affine[:3, axis]
+    nearest = int(np.abs(direction).argmax())
+    start, end = _SIDES[nearest][:: 1 if direction[nearest] > 0 else -1]
+    return start, end
+
+
+def usual_window(chart: Chart, channel: str) -> str | None:
+    """The window that suits what the model outlines, or None if the channel is not CT."""
+    if channel not in chart.ct:
+        return None
+    if chart.model.settings.brain:
+        return "Brain"
+    inside = chart.case.channels[channel][chart.labels.data > 0]
+    return "Bone" if inside.size and inside.mean() > BONE_HU else "Soft tissue"
