@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import napari
@@ -25,6 +26,8 @@ LEAST_SIZE = (1366, 768)
 
 def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
     """A viewer with the four widgets as tabs, and the widgets by name."""
+    # Outlined labels are hidden as soon as the view turns 3D, but napari has warned of them by then.
+    warnings.filterwarnings("ignore", "Contours are not displayed during 3D rendering")
     viewer = napari.Viewer(title="Level-set CRF")
     docks, panels = {}, {}
     for name in TABS:

@@ -19,6 +19,7 @@ from levelcrf.case import Case
 from levelcrf.gui.geometry import KEY, Origin, go_to, grid_of, is_length, origin_of, placement
 from levelcrf.gui.geometry import case_from_layers as case_from_layers
 from levelcrf.gui.workspace import unwrapped, workspace
+from levelcrf.study.colours import TRUTH_COLOUR
 from levelcrf.volume import Array, Grid, Volume
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
             if kind == "image":
                 _add(viewer, f"case.channel.{style['metadata'][KEY].channel}", Image, data, case.grid, style)
             elif labels:
+                style["colormap"] = DirectLabelColormap(color_dict={None: TRUTH_COLOUR, 0: "transparent"})
                 _watch_edits(_add(viewer, TRUTH, Labels, np.array(data), case.grid, style)).contour = 1
         go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
         viewer.reset_view()
@@ -222,7 +224,12 @@ def _add(viewer: Any, role: str, kind: type, data: Any, grid: Grid, style: dict[
     if any(layer.visible and not is_length(layer.units[-1]) for layer in viewer.layers):
         del style["units"]
     layer = workspace(viewer).layers[role] = kind(data, **style)
+    busy = viewer.layers.selection.active
+    mode = busy.mode if isinstance(busy, Labels) else "pan_zoom"
     viewer.add_layer(layer)
+    if mode != "pan_zoom":  # a layer that arrives in the background must not take the brush from the user
+        viewer.layers.selection.active = busy
+        busy.mode = mode
     return layer
 
 

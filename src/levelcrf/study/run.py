@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from bisect import bisect_right
@@ -39,6 +40,8 @@ class Frame:
 
     Attributes
     ----------
+    place
+        Where `phis` are: at `step`, or less than a step before it.
     readings
         One for each step so far, those after this one included.
     settled
@@ -46,6 +49,7 @@ class Frame:
     """
 
     step: int
+    place: float
     scene: Scene
     states: tuple[State, ...]
     phis: tuple[Floats, ...]
@@ -95,17 +99,26 @@ class Run:
             del self._readings[step:]
             self._begin(scene, settings, states)
 
-    def frame(self, step: int, progress: Progress = quiet) -> Frame:
-        """The contours at a step, which is worked out if it is new. A step past the end gives the end."""
+    def frame(self, place: float, progress: Progress = quiet) -> Frame:
+        """The contours at a step, which is worked out if it is new. A place past the end gives the end.
+
+        Between two steps it gives the later one, with Φ on its way there from the earlier.
+        """
         with self._lock:
-            while self.last < step and self._moving:
+            while self.last < place and self._moving:
                 progress(0, "")
                 self._advance()
-            step = min(step, self.last)
-            states = self._states_at(step)
+            place = min(place, self.last)
+            step = math.ceil(place)
+            near = range(math.floor(place), step + 1)
+            self._near = {one: self._near.get(one) or self._states_at(one) for one in near}
+            phis = tuple(
+                after.phi if after is before else after.phi + np.float32(step - place) * (before.phi - after.phi)
+                for before, after in zip(self._near[near[0]], self._near[step], strict=True)
+            )
             scene = replace(self._scene, structures=self._readings[step].structures)
-            settled = step == self.last and not self._moving
-            return Frame(step, scene, states, tuple(state.phi for state in states), tuple(self._readings), settled)
+            settled = place == self.last and not self._moving
+            return Frame(step, place, scene, self._near[step], phis, tuple(self._readings), settled)
 
     def _begin(self, scene: Scene, settings: EvolveSettings, starts: Sequence[Mask | State]) -> None:
         self._scene, self._settings = scene, settings
@@ -114,6 +127,7 @@ class Run:
             index: evolve(scene.energy(index), start, settings) for index, start in enumerate(starts)
         }
         self._now: dict[int, State] = {}
+        self._near: dict[int, tuple[State, ...]] = {}
         self._advance()
 
     def _advance(self) -> None:

@@ -23,8 +23,14 @@ from levelcrf.work import Progress, in_parallel, part, quiet
 
 SMOOTHNESSES = (0.25, 0.5, 1.0, 2.0, 4.0)
 
-Trial = tuple[Scene, Mask]
-"""A scene, and where on its working grid the contour starts."""
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A scene, where on its working grid the contour starts, and the truth as `target_of` gives it."""
+
+    scene: Scene
+    start: Mask
+    target: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +65,10 @@ def sweep(
     tunings = [tuning.changed(beta=beta, smoothness=smoothness) for smoothness, beta in product(smoothnesses, betas)]
     tables: list[list[float]] = []
     scored = True
-    for scene, start in trials(lambda _, message: progress(len(tables) / count, message)):
+    for trial in trials(lambda _, message: progress(len(tables) / count, message)):
         share = part(progress, len(tables) / count, (len(tables) + 1) / count)
-        tables.append(_measures(scene, start, index, tunings, settings, share))
-        scored &= scene.case.labels is not None
+        tables.append(_measures(trial, index, tunings, settings, share))
+        scored &= trial.target is not None
     return Sweep(betas, smoothnesses, np.mean(tables, axis=0).reshape(len(smoothnesses), len(betas)), scored)
 
 
@@ -74,7 +80,7 @@ def unseen_trials(model: Model, entries: Sequence[Entry], index: int, progress: 
         if case.labels is None:
             raise InputError(f"{entry.name}: a validation case needs labels.")
         scene = model.prepare(case)
-        yield scene, scene.start(index)
+        yield Trial(scene, scene.start(index), target_of(case, model.structures, model.settings.stretch))
 
 
 def held_out_trials(model: Model, entries: Sequence[Entry], index: int, progress: Progress) -> Iterator[Trial]:
@@ -89,14 +95,14 @@ def held_out_trials(model: Model, entries: Sequence[Entry], index: int, progress
 
 
 def _measures(
-    scene: Scene, start: Mask, index: int, tunings: Sequence[Tuning], settings: EvolveSettings, progress: Progress
+    trial: Trial, index: int, tunings: Sequence[Tuning], settings: EvolveSettings, progress: Progress
 ) -> list[float]:
-    target = None if scene.case.labels is None else target_of(scene.case, scene.structures)
+    scene, target = trial.scene, trial.target
     alone = replace(scene, structures=scene.structures[index : index + 1], evidence=scene.evidence[index : index + 1])
 
     def measure(tuning: Tuning) -> float:
         tuned = alone.tuned(0, tuning)
-        state = converge(tuned.energy(), start, settings)
+        state = converge(tuned.energy(), trial.start, settings)
         found = tuned.segmentation([state.phi]).labels.data == alone.structures[0].label
         return float(np.count_nonzero(found)) if target is None else dice(found & (target >= 0), target == index + 1)
 

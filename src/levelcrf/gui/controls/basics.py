@@ -66,13 +66,13 @@ class Panel(QScrollArea):
         for widget in widgets:
             self._column.insertWidget(self._column.count() - 1, widget)
 
-    def listen(self, signal: Any, slot: Callable[[], object], **options: Any) -> None:
+    def listen(self, signal: Any, slot: Callable[[], object]) -> None:
         """Call `slot()` on a signal of the workspace or an event of napari's, until this panel is closed."""
 
         def heard(*_: object) -> None:
             slot()
 
-        signal.connect(heard, **options)
+        signal.connect(heard)
         self._listening.append((signal, heard))
 
     def _stop_listening(self) -> None:
@@ -170,13 +170,27 @@ class Fold(QCollapsible):
     """A titled section that starts folded away. `toggled(bool)` tells when it opens."""
 
     def __init__(self, title: str, *widgets: QWidget) -> None:
-        super().__init__(title)
-        self.setDuration(0)
+        super().__init__(title, collapsedIcon="▶")
         self.layout().setContentsMargins(0, 0, 0, 0)
-        self.content().layout().setContentsMargins(GAP, GAP, 0, GAP)
+        self.toggleButton().setStyleSheet("text-align: left; border: none; outline: none; padding: 2px 4px;")
+        self.content().layout().setContentsMargins(GAP, 0, 0, GAP)
         self.content().layout().setSpacing(GAP)
         for widget in widgets:
             self.addWidget(widget)
+        self.collapse()
+
+    # superqt opens to the height that the content has then, which would cut off whatever grows later.
+    def expand(self, animate: bool = False) -> None:
+        super().expand(animate=False)
+        self.content().setMaximumHeight(self.maximumHeight())
+        self.content().show()
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        return False
+
+    def collapse(self, animate: bool = False) -> None:
+        super().collapse(animate=False)
+        self.content().hide()
 
 
 class ProgressRow(QWidget):

@@ -222,4 +222,4 @@ def _prepare(model: Model, case: Case, progress: Progress) -> tuple[Scene, Array
     scene = model.prepare(case)
     progress(0, "Getting the solver ready, which is slow only the first time")
     warm_up()
-    return scene, None if case.labels is None else target_of(case, model.structures)
+    return scene, None if case.labels is None else target_of(case, model.structures, model.settings.stretch)

@@ -11,7 +11,7 @@ from napari.utils.colormaps import Colormap
 
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Panel
-from levelcrf.study.contour import distance_in_plane
+from levelcrf.study.contour import FAR, distance_in_plane
 from levelcrf.volume import Array, Grid, Volume
 
 HALF_WIDTH = 3.0  # screen pixels, with the dark edge that sets the line off from bright tissue
@@ -33,7 +33,9 @@ class Slices:
         parts = (*(key if isinstance(key, tuple) else (key,)), *[slice(None)] * 3)[:3]
         box = tuple(part if isinstance(part, slice) else slice(part, part + 1 or None) for part in parts)
         plane = self.grid.crop(box)
-        values = distance_in_plane(self.phi, plane) if all(plane.shape) else np.empty(plane.shape, self.dtype)
+        # On a switch to 3D napari asks for everything, just before the line gives way to the surface.
+        wanted = min(plane.shape) == 1
+        values = distance_in_plane(self.phi, plane) if wanted else np.broadcast_to(np.float32(-FAR), plane.shape)
         return values[tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

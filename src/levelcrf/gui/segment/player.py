@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from levelcrf.study.run import Frame, Run
     from levelcrf.work import Progress
 
-USUAL_SPEED = 40.0  # steps a second
+USUAL_SPEED = 16.0  # steps a second
 FRAME_MS = 25
 
 Drawn = tuple["Run", "Frame", list[Mesh | None]]
@@ -50,18 +50,19 @@ class Player:
         self.frame: Frame | None = None
         self.playing = False
         self.settings = EvolveSettings()
-        self._stride = 1
+        self.speed = USUAL_SPEED
         self._wanted: int | None = None
+        self._asked: tuple[object, EvolveSettings] = (None, self.settings)
         self._outlines: list[Outline] = []
         self._clock = QTimer(self._panel)
         self._clock.setTimerType(Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
-        self.set_speed(USUAL_SPEED)
+        self._clock.setInterval(FRAME_MS)
         bench.cleared.connect(self.forget)
         bench.changed.connect(self._steer)
         self._panel.tasks.closed.connect(self._stop)
         self._panel.listen(self._panel.viewer.scene.camera.events.zoom, self._follow_zoom)
-        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view, position="first")
+        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view)
 
     def play(self) -> None:
         """Go on from the step in view, or from the start if the run is over."""
@@ -73,7 +74,8 @@ class Player:
 
     def pause(self) -> None:
         self._stop()
-        self._rest()
+        self._ask(self.frame.step if self.frame else 0)
+        self.moved.emit()
 
     def step(self) -> None:
         self._bench.when_ready(lambda: self.scrub(self.frame.step + 1) if self.frame else self._begin())
@@ -97,14 +99,15 @@ class Player:
         self._stop()
         self._ask(step)
 
-    def set_speed(self, steps_a_second: float) -> None:
-        self._stride = max(round(steps_a_second * FRAME_MS / 1000), 1)
-        self._clock.setInterval(round(1000 * self._stride / steps_a_second))
-
     def set_settings(self, settings: EvolveSettings) -> None:
         self.settings = settings
         self.configured.emit()
         self._steer()
+
+    @property
+    def _current(self) -> bool:
+        """Whether the frame in view is of the scene and settings as they are now."""
+        return self._asked[0] is self._bench.scene and self._asked[1] == self.settings
 
     def _play(self, anew: bool = False) -> None:
         if anew or self.frame is None or self.frame.settled or self.frame.step == 0:
@@ -154,20 +157,22 @@ class Player:
         if self.run is None or self.frame is None or self._panel.tasks.busy("run"):
             return
         run, scene, settings, shown = self.run, self._bench.prepared(), self.settings, self.frame.step
+        # A change shows from the step after it, so leave out the glide up to that.
+        place = self.frame.place if self._current else shown
 
         def steered() -> Run:
             run.steer(scene, settings, shown)
             return run
 
         self._wanted = None
-        self._submit(steered, shown + self._stride if step < 0 else step)
+        self._submit(steered, place + self.speed * FRAME_MS / 1000 if step < 0 else step)
 
-    def _submit(self, get_run: Callable[[], Run], step: int) -> None:
+    def _submit(self, get_run: Callable[[], Run], place: float) -> None:
         solid = self._panel.viewer.dims.ndisplay == 3
 
         def work(progress: Progress) -> Drawn:
             run = get_run()
-            frame = run.frame(step, progress)
+            frame = run.frame(place, progress)
             return run, frame, [surface(phi) if solid else None for phi in frame.phis]
 
         asked = self._bench.scene, self.settings
@@ -176,12 +181,12 @@ class Player:
     def _show(self, asked: tuple[object, EvolveSettings], drawn: Drawn) -> None:
         self.run, self.frame, meshes = drawn
         frame, scene = self.frame, self.frame.scene
-        current = asked[0] is self._bench.scene and asked[1] == self.settings
-        if frame.settled and current and self.playing:
+        self._asked = asked
+        if frame.settled and self._current and self.playing:
             self._stop()
         if self._wanted is not None:
             self._ask(self._wanted)
-        elif not current and not self.playing:
+        elif not self._current and not self.playing:
             self._ask(frame.step)
         self._outlines = [Outline(self._panel, f"segment.contour.{index}") for index in range(len(meshes))]
         for outline, structure, phi, mesh in zip(self._outlines, scene.structures, frame.phis, meshes, strict=True):

@@ -63,7 +63,7 @@ class PriorTools(QWidget):
         bench.restored.connect(self._forget)
         player.moved.connect(self._redraw)
         self._panel.listen(self._panel.viewer.scene.camera.events.zoom, self.outline.follow_zoom)
-        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._redraw, position="first")
+        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._redraw)
 
     def set_open(self, is_open: bool) -> None:
         self._open = is_open

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from levelcrf.study.comparison import Result, Standing
     from levelcrf.work import Progress
 
-PIN_COLOURS = ("#009e73", "#d55e00", "#0072b2", "#ffffff")
+PIN_COLOURS = ("#ffffff", "#0072b2", "#d55e00", "#999999")
 DISAGREEMENT = "segment.disagreement"
 
 
@@ -51,7 +51,7 @@ class Results(QWidget):
         bench.changed.connect(self._follow_scene)
         bench.cleared.connect(self._clear)
         self._panel.tasks.closed.connect(self.aside.close)
-        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view, position="first")
+        self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view)
         self._panel.listen(self._panel.viewer.layers.events.removed, self._drop_deleted)
         self._refresh()
 
@@ -109,7 +109,7 @@ class Results(QWidget):
             colours = dict.fromkeys(colours, colour)
         flat = viewer.dims.ndisplay == 2
         own = Volume(found.labels.data.copy(), found.labels.grid)
-        style = {"opacity": 0.25 if name == LEVEL_SET else 1, "visible": flat}
+        style = {"opacity": 0.2 if name == LEVEL_SET else 1, "visible": flat}
         layer = layers.put_labels(
             viewer, role_of(name), own, name, colours, contour=int(name != LEVEL_SET), keep_edits=True, **style
         )

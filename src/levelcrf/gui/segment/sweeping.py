@@ -17,7 +17,7 @@ from levelcrf.gui.segment.player import Player
 from levelcrf.settings import EvolveSettings
 
 if TYPE_CHECKING:
-    from levelcrf.study.sweep import Sweep, Trial
+    from levelcrf.study.sweep import Sweep
     from levelcrf.work import Progress
 
 THIS_SCAN, HELD_OUT, FOLDER = "this scan", "training cases, held out", "a folder of validation cases…"
@@ -41,7 +41,7 @@ class Sweeping(QWidget):
 
     def _run(self) -> None:
         bench, where, both = self._bench, self.where.currentText(), bool(self.what.currentIndex())
-        model, scene, index, tuning = bench.model, bench.prepared(), bench.index, bench.tuning
+        model, scene, target, index, tuning = bench.model, bench.prepared(), bench.target, bench.index, bench.tuning
         training, settings, start = self._panel.workspace.training, self._player.settings, self._player.start()
         if where == HELD_OUT and not training:
             raise InputError("This model's training cases are not at hand. Train it here, or choose a folder.")
@@ -51,10 +51,10 @@ class Sweeping(QWidget):
 
         def work(progress: Progress) -> Sweep:
             from levelcrf.io.dataset import load_dataset
-            from levelcrf.study.sweep import held_out_trials, ladders, sweep, unseen_trials
+            from levelcrf.study.sweep import Trial, held_out_trials, ladders, sweep, unseen_trials
 
             def this_scan(_: Progress) -> Iterator[Trial]:
-                yield scene, scene.start(index, start)
+                yield Trial(scene, scene.start(index, start), target)
 
             values = ladders(scene, index, both)
             if where == THIS_SCAN:

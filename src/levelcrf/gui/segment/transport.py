@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 from napari.layers import Labels
 from qtpy.QtCore import QSignalBlocker, Qt
-from qtpy.QtWidgets import QSizePolicy, QSlider, QWidget
+from qtpy.QtWidgets import QLabel, QSizePolicy, QSlider, QWidget
 
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
-from levelcrf.gui.controls import LayerBox, Note, button, combo, guarded, labelled, plain_tip, row, stack
+from levelcrf.gui.controls import LayerBox, button, combo, guarded, labelled, plain_tip, row, stack
 from levelcrf.gui.geometry import labels_on
 from levelcrf.gui.segment.bench import Bench
 from levelcrf.gui.segment.player import USUAL_SPEED, Player
@@ -38,11 +36,11 @@ class Transport(QWidget):
         self.speed = combo(SPEEDS, "Playback speed.")
         self.speed.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
         self.speed.setCurrentText("1×")
-        self.speed.currentTextChanged.connect(lambda text: player.set_speed(USUAL_SPEED * SPEEDS[text]))
+        self.speed.currentTextChanged.connect(lambda text: setattr(player, "speed", USUAL_SPEED * SPEEDS[text]))
         self.timeline = QSlider(Qt.Orientation.Horizontal)
-        self.timeline.valueChanged.connect(partial(Player.scrub, player))
+        self.timeline.valueChanged.connect(player.scrub)
         plain_tip(self.timeline, "Go back to any step. Change a setting there, and Play goes on from it.")
-        self.status = Note(" ")
+        self.status = QLabel()
         self.status.setFixedWidth(120)
         self.status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         buttons = row(self.play_button, self.step_button, self.reset_button, self.speed)
@@ -80,10 +78,10 @@ class Transport(QWidget):
             if not self.timeline.isSliderDown():
                 self.timeline.setValue(frame.step if frame else 0)
         if frame is None:
-            self.status.say("Not started")
+            self.status.setText("Not started")
         elif frame.settled:
-            self.status.say(
+            self.status.setText(
                 f"{'At rest' if all(one.converged for one in frame.states) else 'Stopped'}, step {frame.step}"
             )
         else:
-            self.status.say(f"Step {frame.step}")
+            self.status.setText(f"Step {frame.step}")

@@ -14,6 +14,7 @@ from levelcrf.gui.geometry import slice_in_view
 from levelcrf.gui.segment.bench import Bench
 from levelcrf.gui.segment.charts import Curves
 from levelcrf.gui.segment.comparing import Comparison
+from levelcrf.gui.segment.correcting import Correcting
 from levelcrf.gui.segment.insides import Insides
 from levelcrf.gui.segment.prior import PriorTools
 from levelcrf.gui.segment.results import Results
@@ -40,7 +41,7 @@ class SegmentWidget(Panel):
         self.results = Results(bench)
         self.comparison = Comparison(bench, self.results)
         self.prior, self.insides = PriorTools(bench, player), Insides(bench, player)
-        self.sweeping = Sweeping(bench, player)
+        self.sweeping, self.correcting = Sweeping(bench, player), Correcting(bench)
         self.curves = Curves()
         self.keep_button = button(
             "Save tuned model…", self._save_model, "Save β, smoothness and bias in the model, and play a fresh run."
@@ -48,6 +49,7 @@ class SegmentWidget(Panel):
         self.gif_button = button("Export GIF…", self._export, "The run so far, on the axial slice in view.")
         sections = {
             "Steer": self.steering,
+            "Correct": self.correcting,
             "Plots": self.curves,
             "Shape prior": self.prior,
             "Look inside": self.insides,

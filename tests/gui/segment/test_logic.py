@@ -1,0 +1,152 @@
+"""The parts of the workbench that need no window."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from levelcrf import Grid, InputError, Volume
+from levelcrf.errors import Cancelled
+from levelcrf.models.frame import target_of
+from levelcrf.settings import EvolveSettings
+from levelcrf.study.aside import Aside
+from levelcrf.study.comparison import Result, cut_result, disagreement, node_from_probability, standing, timed_cut
+from levelcrf.study.contour import distance_in_plane, surface
+from levelcrf.study.metrics import dice
+from levelcrf.study.movie import write_gif
+from levelcrf.study.run import Run
+from levelcrf.study.sweep import held_out_trials, sweep, unseen_trials
+from levelcrf.work import quiet
+
+END = 10_000
+
+
+def run_of(scene, settings=None, **options):
+    starts = [scene.start(index) for index in range(len(scene.structures))]
+    return Run(scene, starts, settings or EvolveSettings(), target_of(scene.case, scene.structures), **options)
+
+
+@pytest.fixture(scope="module")
+def scene(model, cases):
+    return model.prepare(cases[3])
+
+
+def test_an_untouched_run_ends_at_the_models_own_answer(pair_model, cases):
+    frame = run_of(pair_model.prepare(cases[3])).frame(END)
+    expected = pair_model.segment(cases[3]).labels.data
+    assert frame.settled
+    assert set(np.unique(expected)) == {0, 1, 2}
+    assert np.array_equal(frame.scene.segmentation(frame.phis).labels.data, expected)
+    assert frame.readings[0].numbers[1]["dice"] < 0.3 < 0.8 < frame.readings[-1].numbers[1]["dice"]
+
+
+def test_scrubbing_gives_back_each_step_and_glides_between_them(scene):
+    run = run_of(scene)
+    seen = [run.frame(step).phis[0] for step in range(8)]
+    run.frame(END)
+    assert all(np.array_equal(run.frame(step).phis[0], seen[step]) for step in (5, 0, 7, 2))
+    assert np.allclose(run.frame(2.25).phis[0], 0.75 * seen[2] + 0.25 * seen[3], atol=1e-5)
+
+
+def test_steering_goes_on_from_the_step_in_view(scene):
+    run = run_of(scene)
+    plain, before = run.frame(END), run.frame(6)
+    run.steer(scene.tuned(0, scene.structures[0].tuning.changed(bias=3)), EvolveSettings(), 6)
+    assert run.last == 6
+    assert np.array_equal(run.frame(6).phis[0], before.phis[0])
+    steered = run.frame(END)
+    assert steered.states[0].volume > plain.states[0].volume
+    assert [run.frame(step).scene.structures[0].tuning.bias for step in (5, 6)] == [0, 3]
+
+
+def test_a_run_stops_at_its_most_steps_and_survives_a_thinned_timeline(scene):
+    run = run_of(scene, EvolveSettings(max_steps=9), max_bytes=1)
+    frame = run.frame(END)
+    assert (frame.step, frame.settled, frame.states[0].converged) == (9, True, False)
+    assert np.array_equal(run.frame(4).states[0].mask, scene.start())
+    run.steer(scene, EvolveSettings(), 4)
+    assert np.array_equal(run.frame(END).states[0].mask, run_of(scene).frame(END).states[0].mask)
+
+
+def ball(radius=10.0):
+    grid = Grid.regular((31, 31, 31), (1, 1, 1))
+    return Volume((radius - np.linalg.norm(np.indices(grid.shape) - 15.0, axis=0)).astype("f4"), grid)
+
+
+def test_the_line_keeps_its_width_where_a_slice_grazes_the_surface():
+    phi = ball()
+    grazing = distance_in_plane(phi, phi.grid.crop(np.s_[24:25, :, :]))[0, 15]
+    assert abs(phi.data[24, 15, 20]) < 0.3
+    assert grazing[20] == pytest.approx(np.sqrt(10**2 - 9**2) - 5, abs=0.06)
+
+
+def test_the_surface_lies_on_the_zero_level():
+    vertices, faces = surface(ball().data)
+    assert len(faces) > 1000
+    assert np.allclose(np.linalg.norm(vertices - 15, axis=1), 10, atol=0.05)
+    assert not np.ptp(surface(ball(-1).data)[0])
+
+
+def test_the_gif_shows_the_contour_closing_in(scene, tmp_path):
+    run, image = run_of(scene), Volume(scene.case.channels["a"], scene.case.grid)
+    with pytest.raises(InputError, match="not moved"):
+        write_gif(tmp_path / "run.gif", run, image, (0, 200), 4)
+    run.frame(END)
+    write_gif(tmp_path / "run.gif", run, image, (0, 200), 4)
+    with Image.open(tmp_path / "run.gif") as movie:
+        widths = []
+        for place in (0, movie.n_frames - 1):
+            movie.seek(place)
+            red, _, blue = np.array(movie.convert("RGB"), int).T
+            widths.append(np.ptp(np.nonzero(red - blue > 150)[0]) * 60 / movie.width)
+    assert widths == pytest.approx([52, 16], abs=4)
+
+
+def test_the_cut_has_the_least_energy_and_the_same_mask_from_another_process(scene):
+    aside = Aside()
+    cut = cut_result(scene, partial(aside.call, timed_cut))
+    assert aside.call(os.getpid) != os.getpid()
+    with pytest.raises(ValueError, match="invalid literal"):
+        aside.call(int, "x")
+    aside.close()
+    assert not aside.running
+    with pytest.raises(Cancelled):
+        aside.call(os.getpid)
+    assert np.array_equal(cut.segmentation.mask, scene.solve("graph-cut").mask)
+
+    early = Result.of(scene, run_of(scene).frame(3).phis, 0)
+    target = target_of(scene.case, scene.structures)
+    best, other = (standing(result, scene, 0, target) for result in (cut, early))
+    assert best.energy < other.energy
+    assert best.dice == dice(cut.segmentation.mask, scene.case.labels == 1)
+    assert np.array_equal(disagreement([cut, early, cut]).data, cut.segmentation.mask ^ early.segmentation.mask)
+
+
+def test_probabilities_become_log_odds_and_other_layers_are_refused(scene):
+    grid = scene.case.grid
+    assert np.allclose(node_from_probability("p", Volume(np.full(grid.shape, 0.8), grid), scene), np.log(4))
+    with pytest.raises(InputError, match="flair: probabilities run from 0 to 1"):
+        node_from_probability("flair", Volume(scene.case.channels["a"], grid), scene)
+    with pytest.raises(InputError, match="does not lie over"):
+        node_from_probability(
+            "p", Volume(np.ones(grid.shape), replace(grid, affine=grid.affine + np.eye(4, k=3) * 500)), scene
+        )
+
+
+def test_a_sweep_is_the_mean_of_fresh_runs(model, cases):
+    tuning, values = model.structures[0].tuning, ((0.0, 3.0), (0.25, 1.0, 4.0))
+    found = sweep(partial(unseen_trials, model, cases[3:], 0), 2, 0, tuning, values, EvolveSettings())
+    tuned = model.with_tuning(0, tuning.changed(beta=3, smoothness=0.25))
+    assert found.values.shape == (3, 2)
+    assert found.values[0, 1] == np.mean([dice(tuned.segment(case).mask, case.labels == 1) for case in cases[3:]])
+
+
+def test_held_out_cases_are_read_by_models_that_never_saw_them(model, cases, monkeypatch):
+    taught = []
+    monkeypatch.setattr("levelcrf.study.sweep.train", lambda rest, **_: taught.append({c.name for c in rest}) or model)
+    names = [(trial.scene.case.name, taught[-1]) for trial in held_out_trials(model, cases[:3], 0, quiet)]
+    assert len(names) == 3
+    assert all(name not in seen and len(seen) == 2 for name, seen in names)
