@@ -1,4 +1,7 @@
-"""The paper's Figure 1: recovering a binary picture from Gaussian noise, and the terms that each model does it with."""
+"""The paper's Figure 1: recovering a binary picture from Gaussian noise, and the terms that each model does it with.
+
+The start is the whole picture, which has no contour in it, so without new fronts the level sets stay where they begin.
+"""
 
 from collections.abc import Sequence
 
@@ -40,7 +43,7 @@ def terms_figure(training: Sequence[Case], case: Case) -> Figure:
             f"Jaccard {jaccard(found, case.labels > 0):.3f}": found,
         }
         for axes, (title, picture) in zip(panels, pictures.items(), strict=True):
-            axes.imshow(picture[0], cmap="gray")
+            axes.imshow(picture[0], cmap="gray", vmin=0 if title == "edge weight" else None)
             axes.set_title(title)
             axes.set_axis_off()
     return figure

@@ -5,6 +5,7 @@ import pytest
 
 import levelcrf
 from levelcrf.cli import main
+from levelcrf.presets import PRESETS
 from levelcrf.samples import sample_dataset, sample_folder
 
 
@@ -29,6 +30,13 @@ def run(capsys):
         return Ran(ended.value.code or 0, *capsys.readouterr())
 
     return command
+
+
+@pytest.fixture(autouse=True)
+def coarse_presets(monkeypatch):
+    """These tests are of the commands, not of accuracy, so training works on a coarse grid."""
+    for name in ("brain-tumour", "muscle"):
+        monkeypatch.setitem(PRESETS, name, PRESETS[name] | {"spacing": 4})
 
 
 @pytest.fixture(scope="session")

@@ -56,6 +56,12 @@ def test_a_bad_case_is_listed_and_the_others_are_done(segment, scans, out):
     assert "3 of 3 (2 already done)" in segment().out
 
 
+@pytest.mark.parametrize("inside", ["out", "a"])
+def test_masks_written_among_the_scans_are_not_taken_for_scans(run, model, scans, inside):
+    run("segment", model, scans, "-o", scans / inside)
+    assert "3 of 3 (3 already done)" in run("segment", model, scans, "-o", scans / inside).out
+
+
 def test_other_options_and_other_models_are_not_taken_for_done(segment, model, out, tmp_path):
     segment()
     first = masks(out)
@@ -118,7 +124,7 @@ def test_a_start_file_and_another_format(segment, model, scans, out):
 def test_a_killed_run_resumes(run, model, out, tmp_path):
     args = ["segment", model, sample_folder("muscle"), "-o"]
     with subprocess.Popen([sys.executable, "-m", "levelcrf", *args, out], stderr=subprocess.DEVNULL) as process:
-        wait_for(lambda: masks(out))
+        wait_for(lambda: masks(out) or process.poll() is not None)
         process.kill()
     done = len(masks(out))
     assert 0 < done < 12

@@ -61,7 +61,7 @@ def test_pictures_give_pictures_and_scores_in_pixels(run, tmp_path):
         iio.imwrite(tmp_path / "set/images" / name, (case.channels["ct"][0] / 2 + 100).clip(0, 255).astype(np.uint8))
         iio.imwrite(tmp_path / "set/labels" / name, case.labels[0] * 255)
     trained = run("train", tmp_path / "set", "-o", tmp_path / "m.levelcrf", *QUICK)
-    assert "pixels" in trained.err
+    assert "pixels. The same goes for 3 more." in trained.err
     assert run("segment", tmp_path / "m.levelcrf", tmp_path / "set", "-o", tmp_path / "out").code == 0
     assert dice(iio.imread(tmp_path / "out" / name), case.labels[0]) > 0.6
 
@@ -114,6 +114,14 @@ def test_bad_input_gets_one_message_and_changes_no_file(run, model, scans, monke
     (message,) = ran.errors
     assert re.search(said, message)
     assert files() == before
+
+
+def test_training_warns_of_a_case_whose_labels_are_empty(run, scans, tmp_path):
+    image = nib.load(scans / "b" / "label.nii.gz")
+    nib.save(nib.Nifti1Image(np.zeros(image.shape, np.uint8), image.affine), scans / "b" / "label.nii.gz")
+    ran = run("train", scans, "-o", tmp_path / "m.levelcrf", *QUICK, "--no-prior")
+    assert "Warning: b: Its labels hold no object." in ran.err
+    assert "no shape prior" in run("segment", tmp_path / "m.levelcrf", scans, "-o", tmp_path, "--start", "prior").err
 
 
 def test_a_channel_mapping_is_remembered(run, tmp_path):

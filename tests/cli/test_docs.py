@@ -1,11 +1,6 @@
-import os
 import re
-import shutil
-import subprocess
-import sysconfig
+import shlex
 from pathlib import Path
-
-import pytest
 
 from levelcrf.study.metrics import dice
 
@@ -25,12 +20,15 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"tumour.levelcrf", "mask.nii.gz", "scores"}
 
 
-@pytest.mark.skipif(not shutil.which("sh"), reason="the examples are for a POSIX shell")
-def test_the_command_examples_run(tmp_path):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    subprocess.run(
-        ["sh", "-ec", examples("commands.md", "sh")], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
-    )
+def test_the_command_examples_run(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scans = ""
+    for line in filter(None, examples("commands.md", "sh").splitlines()):
+        kept = re.fullmatch(r"SCANS=\$\((.*)\)", line)
+        program, *args = shlex.split(kept[1] if kept else line)
+        ran = run(*(arg.replace("$SCANS", scans) for arg in args))
+        assert (program, ran.code) == ("levelcrf", 0), ran.err
+        scans = ran.out.strip() if kept else scans
     assert len(list((tmp_path / "masks").glob("*.nii.gz"))) == 12
     assert (tmp_path / "cut" / "synthetic-abdomen-01.nrrd").exists()
     assert (tmp_path / "scores" / "scores.png").exists()

@@ -5,15 +5,17 @@ import numpy as np
 import pytest
 
 from levelcrf.errors import InputError
-from levelcrf.study.ledger import FOLDER, Receipt, receipt_of
+from levelcrf.io.formats import receipt_path
+from levelcrf.study.ledger import Receipt, receipt_of
 
 SAVED = Path(__file__).with_name("receipt-1.json")
 
 
 @pytest.fixture
 def stored(tmp_path):
-    (tmp_path / FOLDER).mkdir()
-    return Path(shutil.copy(SAVED, tmp_path / FOLDER / "a.png.json"))
+    path = receipt_path(tmp_path / "a.png")
+    path.parent.mkdir()
+    return Path(shutil.copy(SAVED, path))
 
 
 def test_a_receipt_of_format_1_opens(tmp_path, stored):

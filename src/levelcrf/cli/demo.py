@@ -40,6 +40,7 @@ def _write_demo(name: str, parent: Path | None) -> None:
     from levelcrf.io.masks import mask_suffix, write_mask
     from levelcrf.models.training import train
     from levelcrf.solvers.level_set import evolve
+    from levelcrf.solvers.timeline import Timeline
     from levelcrf.study.metrics import dice
     from levelcrf.study.plots import evolution_figure, save_figure
 
@@ -48,7 +49,9 @@ def _write_demo(name: str, parent: Path | None) -> None:
         model = train(cases[1:], preset=sample(name).preset, progress=progress)
     scene = model.prepare(cases[0])
     case = scene.case
-    states = [state.snapshot() for state in evolve(scene.energy(), scene.start())]
+    states = Timeline()
+    for state in evolve(scene.energy(), scene.start()):
+        states.append(state)
     result = scene.segmentation([states[-1].phi])
 
     # A new folder each time, so that nothing is ever replaced.

@@ -20,7 +20,7 @@ def evaluate(
     """Score the level set, the graph cut and active regions on patients that they were not trained on."""
     choices = options.choices()
     check_writable(output)
-    from levelcrf.cli.terminal import fail, progress_bar, say, show_table, warn
+    from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, show_table, warn
     from levelcrf.study import evaluation
     from levelcrf.study.scores import FILES
 
@@ -30,6 +30,7 @@ def evaluate(
     with progress_bar() as progress:
         result = evaluation.evaluate(cases, folds=folds, progress=progress, scheduler=scheduler, **choices)
     result.save(output)
+    show_notes(result.notes)
     warn(result.warnings)
     show_table(result.overview())
     say(f"Saved {', '.join(FILES)} in {output}.")

@@ -1,7 +1,7 @@
 """`levelcrf segment`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, cast, get_args
 
 from typer import Option
 
@@ -30,21 +30,26 @@ def segment(
 ) -> None:
     """Write a mask for each case, on the scan's own grid. Run it again to resume: finished cases are passed over."""
     Tuning.checked(beta=beta)
-    begin = start if start in get_args(Start) else Path(start).absolute()
+    begin: Start | Path = cast(Start, start) if start in get_args(Start) else Path(start).absolute()
     if isinstance(begin, Path) and not begin.exists():
         raise InputError(f"--start {start}: give outline, prior, or a mask file that exists.")
     check_writable(output)
-    from levelcrf.cli.terminal import fail, progress_bar, say, warn
+    from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, warn
     from levelcrf.models.model import load_model
     from levelcrf.study.batch import Batch
 
     trained = load_model(model)
+    if not any(structure.prior for structure in trained.structures):
+        if start == "prior":
+            raise InputError(f"{model}: this model has no shape prior to start from.")
+        warn([f"{model}: this model has no shape prior, so --beta changes nothing."] if beta else [])
     cases = scans.load(dataset, trained.channels, labels=False)
     batch = Batch(trained, output.absolute(), solver, beta, begin, format and SUFFIXES[format], overwrite)
     with progress_bar() as progress:
         outcomes = batch.run(cases.entries, progress, scheduler)
 
     masks = [outcome.result for outcome in outcomes if outcome.result]
+    show_notes(note for mask in masks for note in mask.notes)
     warn(warning for mask in masks for warning in mask.warnings)
     if masks:
         kept = sum(mask.kept for mask in masks)

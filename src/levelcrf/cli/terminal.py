@@ -27,6 +27,14 @@ def warn(messages: Iterable[str]) -> None:
         Console(stderr=True).print(_text(f"Warning: {message}", "yellow"), soft_wrap=True)
 
 
+def show_notes(notes: Iterable[str]) -> None:
+    """Show what the reader assumed. Notes that end alike share a line, so that they do not bury the warnings."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        alike.setdefault(note[-30:], []).append(note)
+    warn(first + (f" The same goes for {len(rest)} more." if rest else "") for first, *rest in alike.values())
+
+
 def fail(messages: Iterable[str]) -> NoReturn:
     for message in messages:
         Console(stderr=True).print(_text(f"Error: {message}", "red"), soft_wrap=True)

@@ -7,6 +7,8 @@ from typer import Option
 
 from levelcrf.cli.options import DatasetPath, ScanOptions, TrainOptions, check_writable
 from levelcrf.errors import InputError
+from levelcrf.presets import train_settings
+from levelcrf.settings import TrainSettings
 
 if TYPE_CHECKING:
     from levelcrf.case import Case, Entry
@@ -20,16 +22,17 @@ def train(
 ) -> None:
     """Learn a model from labelled scans, and say what score to expect of it on new patients."""
     choices = options.choices()
-    from levelcrf.cli.terminal import progress_bar, say, warn
+    from levelcrf.cli.terminal import progress_bar, say, show_notes, warn
     from levelcrf.models import training
     from levelcrf.study.expectation import expected_scores
 
     _check_output(output)
-    cases = [_Overheard(entry) for entry in options.load(dataset, scans).entries]
+    cases = [_Overheard(entry, train_settings(**choices)) for entry in options.load(dataset, scans).entries]
     with progress_bar() as progress:
         model = training.train(cases, progress=progress, **choices)
     model.save(output)
-    warn(note for case in cases for note in case.notes)
+    show_notes(note for case in cases for note in case.notes)
+    warn(f"{case.name}: {problem}" for case in cases for problem in case.problems)
     say(f"Saved {output}. Training cases: {model.training_cases}. Channels: {', '.join(model.channels)}.")
     for line in expected_scores(model):
         say(line)
@@ -50,13 +53,16 @@ def _check_output(path: Path) -> None:
 
 
 class _Overheard:
-    """An entry that keeps its case's notes when training loads it, so that it need not be read again for them."""
+    """An entry that keeps its case's notes and problems when training loads it, which saves reading it twice."""
 
-    def __init__(self, entry: "Entry") -> None:
-        self.entry, self.name, self.patient = entry, entry.name, entry.patient
+    def __init__(self, entry: "Entry", settings: TrainSettings) -> None:
+        self.entry, self.settings, self.name, self.patient = entry, settings, entry.name, entry.patient
         self.notes: tuple[str, ...] = ()
+        self.problems: list[str] = []
 
     def load(self) -> "Case":
+        from levelcrf.models.training import problems
+
         case = self.entry.load()
-        self.notes = case.notes
+        self.notes, self.problems = case.notes, problems(case, self.settings)
         return case

@@ -37,7 +37,11 @@ def brain_tumour(seed: int) -> Case:
     # Oedema runs out along the white matter and spares the cortex.
     oedema = blob(points, centre, (radius, 1.25 * radius, radius)) + 2.8 * lumps
     oedema += 1.1 * ripples(rng, points, 17) - 0.8 * fields["grey"].clip(-3, 3)
-    core = blob(points, centre, radius * rng.uniform(0.5, 0.68, 3)) + lumps + 0.7 * ripples(rng, points, 15)
+    core = (
+        blob(points, centre, rng.uniform(0.5 * radius, 0.68 * radius, 3).tolist())
+        + lumps
+        + 0.7 * ripples(rng, points, 15)
+    )
     oedema = np.minimum(np.maximum(oedema, core), depth - 2)
     core = np.minimum(core, oedema)
     fields |= {"oedema": oedema, "enhancing": core, "necrosis": core - 4.2 + 1.1 * ripples(rng, points, 12)}
@@ -50,8 +54,8 @@ def brain_tumour(seed: int) -> Case:
             value = _TISSUES[tissue][column] * rng.uniform(0.95, 1.05)
             paint(image, field, value * mottle if tissue == "oedema" else value, 4 if tissue == "oedema" else 1.8)
         bias = 1 + 0.05 * ripples(rng, points, 260, count=3)
-        image = (image * bias + 4.5 * rng.standard_normal(SHAPE, np.float32)) * rng.uniform(0.8, 1.2)
-        channels[name] = np.where(depth > 0, image.clip(1).round(), 0).astype(np.int16)
+        seen = (image * bias + 4.5 * rng.standard_normal(SHAPE, np.float32)) * rng.uniform(0.8, 1.2)
+        channels[name] = np.where(depth > 0, seen.clip(1).round(), 0).astype(np.int16)
     inside = [(fields["necrosis"] > 0) & (core > 0), core > 0, oedema > 0]
     labels = np.select(inside, [NECROSIS, ENHANCING, OEDEMA]).astype(np.uint8)
     return Case.from_arrays(f"synthetic-brain-{seed:02}", channels, SPACING, labels)

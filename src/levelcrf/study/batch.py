@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
 from levelcrf.io.channels import Names, match_channels, remembered_channels
+from levelcrf.io.formats import receipt_path
 from levelcrf.io.images import read_image
 from levelcrf.io.masks import mask_suffix, read_mask, write_mask
 from levelcrf.models.model import Model
 from levelcrf.settings import Solver, Start
 from levelcrf.study.cohort import Outcome, loaded, run_cohort
-from levelcrf.study.ledger import FOLDER, Receipt, file_hash, receipt_of
+from levelcrf.study.ledger import file_hash, is_foreign, receipt_of, receipted
 from levelcrf.volume import Array
 from levelcrf.work import Progress, quiet
 
@@ -28,6 +28,7 @@ class Written:
     """A case's mask. It is `kept` if an earlier run had already made it."""
 
     path: Path
+    notes: tuple[str, ...]
     warnings: tuple[str, ...]
     kept: bool
 
@@ -66,25 +67,15 @@ class Batch:
             sources = [case.source] if case.source else []
             start = read_mask(self.start, case.grid, *sources) if isinstance(self.start, Path) else self.start
             recipe = self._recipe(fingerprint, case, start, path)
-            receipt, there = receipt_of(path), file_hash(path) if path.exists() else None
-            if receipt and (receipt.recipe, receipt.mask) == (recipe, there):
-                return Written(path, receipt.warnings, kept=True)
-            if there and not self.overwrite and not (receipt and there in (receipt.mask, receipt.replaced)):
+            receipt = receipt_of(path)
+            if receipt and path.exists() and (receipt.recipe, receipt.mask) == (recipe, file_hash(path)):
+                return Written(path, case.notes, receipt.warnings, kept=True)
+            if not self.overwrite and is_foreign(path):
                 _set_aside_if_damaged(path)
-
             result = self.model.segment(case, solver=self.solver, beta=self.beta, start=start)
-            warnings = (*case.notes, *result.warnings)
-            (self.folder / FOLDER).mkdir(parents=True, exist_ok=True)
-            # Drafts stay out of the masks' folder, so that what a kill leaves behind is never mistaken for one.
-            with TemporaryDirectory(dir=self.folder / FOLDER) as drafts:
-                draft = Path(drafts, path.name)
-                try:
-                    write_mask(draft, result.labels, case.source, result.structures)
-                except InputError as error:
-                    raise InputError(str(error).replace(str(draft), str(path))) from error
-                Receipt(recipe=recipe, mask=file_hash(draft), replaced=there, warnings=warnings).save(path)
-                draft.replace(path)
-        return Written(path, warnings, kept=False)
+            with receipted(path, recipe, result.warnings) as draft:
+                write_mask(draft, result.labels, case.source, result.structures)
+        return Written(path, case.notes, result.warnings, kept=False)
 
     def _path(self, case: Case) -> Path:
         path = self.folder / f"{case.name}{self.suffix or mask_suffix(case.source)}"
@@ -114,7 +105,8 @@ def _set_aside_if_damaged(path: Path) -> None:
     try:
         read_image(path)
     except InputError:
-        (path.parent / FOLDER).mkdir(exist_ok=True)
-        path.replace(path.parent / FOLDER / f"damaged-{file_hash(path)[:8]}-{path.name}")
+        aside = receipt_path(path).parent
+        aside.mkdir(exist_ok=True)
+        path.replace(aside / f"damaged-{file_hash(path)[:8]}-{path.name}")
     else:
         raise InputError(f"{path}: someone else made or edited this file. Give another folder, or --overwrite.")

@@ -102,7 +102,7 @@ def _on_cluster(job: Callable[[T], R], entries: Sequence[T], progress: Progress,
     outcomes: dict[int, Outcome[R]] = {}
     try:
         progress(0, "")
-        # The job may hold a model, so it travels once. As a task it is remade if its worker dies; scattered, it is lost.
+        # The job may hold a model, so it travels once. It goes as a task, since scattered data dies with its worker.
         shared = client.submit(lambda: job, pure=False)
         places = {client.submit(_attempt, shared, entry, pure=False): place for place, entry in enumerate(entries)}
         for future in as_completed(places, loop=client.loop):

@@ -90,6 +90,7 @@ def evaluate(
 
     kinds = list(dict.fromkeys(method.kind or settings.kind for method in methods))
     scores: list[Score] = []
+    notes: list[str] = []
     warnings = [f"There are only {len(parts)} patients, so there are {len(parts)} folds."] if len(parts) < folds else []
     lessons = [
         _Lesson(f"Fold {fold}", [e for i, e in enumerate(entries) if i not in held], choices | {"kind": kind})
@@ -106,9 +107,11 @@ def evaluate(
             else:
                 scores += outcome.result.scores
                 warnings += outcome.result.warnings
+                notes += outcome.result.notes
     if not scores:
         raise InputError(errors[0])
-    return Evaluation(tuple(sorted(scores, key=lambda score: score.case)), tuple(warnings), tuple(errors))
+    scores.sort(key=lambda score: score.case)
+    return Evaluation(tuple(scores), tuple(warnings), tuple(errors), tuple(notes))
 
 
 def _usable(entries: Sequence[Entry], progress: Progress, scheduler: str | None) -> tuple[list[Entry], list[str]]:
@@ -166,7 +169,7 @@ def _score(
                 Score(case.name, case.patient, fold, s.name, method.name, *_measure(case, found == s.label, truth, k))
                 for k, s in enumerate(first.structures, 1)
             ]
-    return Evaluation(tuple(scores), (*case.notes, *first.warnings))
+    return Evaluation(tuple(scores), first.warnings, notes=case.notes)
 
 
 def _measure(case: Case, found: Array, target: Array, k: int) -> tuple[float, float, float | None, str, float | None]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, ValidationError
 
 from levelcrf.errors import InputError
 from levelcrf.io.atomic import atomic
+from levelcrf.io.formats import receipt_path
 
 FORMAT = 1
-FOLDER = ".levelcrf"
 
 
 class _Versioned(BaseModel):
@@ -58,5 +61,24 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def receipt_path(mask: Path) -> Path:
-    return mask.parent / FOLDER / f"{mask.name}.json"
+def is_foreign(mask: Path) -> bool:
+    """Whether there is a file that we did not leave as it is."""
+    receipt = receipt_of(mask)
+    return mask.exists() and not (receipt and file_hash(mask) in (receipt.mask, receipt.replaced))
+
+
+@contextmanager
+def receipted(mask: Path, recipe: str, warnings: tuple[str, ...] = ()) -> Iterator[Path]:
+    """Yield a path to write a mask at. It then gets its receipt, and takes the place of `mask`."""
+    aside = receipt_path(mask).parent
+    aside.mkdir(parents=True, exist_ok=True)
+    # Drafts stay out of the masks' folder, so that what a kill leaves behind is never mistaken for one.
+    with TemporaryDirectory(dir=aside) as drafts:
+        draft = Path(drafts, mask.name)
+        try:
+            yield draft
+        except InputError as error:
+            raise InputError(str(error).replace(str(draft), str(mask))) from error
+        replaced = file_hash(mask) if mask.exists() else None
+        Receipt(recipe=recipe, mask=file_hash(draft), replaced=replaced, warnings=warnings).save(mask)
+        draft.replace(mask)

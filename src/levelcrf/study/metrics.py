@@ -11,8 +11,8 @@ from levelcrf.volume import Array, Mask, bounding_box
 
 def dice(found: Mask, truth: Mask) -> float:
     """Twice the overlap over the two sizes. Two empty masks agree, and score 1."""
-    both = np.count_nonzero(found) + np.count_nonzero(truth)
-    return 2 * np.count_nonzero(np.logical_and(found, truth)) / both if both else 1.0
+    both = _size(found) + _size(truth)
+    return 2 * _size(np.logical_and(found, truth)) / both if both else 1.0
 
 
 def jaccard(found: Mask, truth: Mask) -> float:
@@ -23,8 +23,8 @@ def jaccard(found: Mask, truth: Mask) -> float:
 
 def volume_error(found: Mask, truth: Mask) -> float | None:
     """How much larger the found mask is, in per cent of the true one. None if the true one is empty."""
-    size = np.count_nonzero(truth)
-    return 100 * (np.count_nonzero(found) - size) / size if size else None
+    size = _size(truth)
+    return 100 * (_size(found) - size) / size if size else None
 
 
 def hd95(found: Mask, truth: Mask, spacing: Sequence[float], known: Mask | None = None) -> float | None:
@@ -41,7 +41,11 @@ def hd95(found: Mask, truth: Mask, spacing: Sequence[float], known: Mask | None 
     return float(max(np.percentile(KDTree(to).query(start)[0], 95) for start, to in [(ours, theirs), (theirs, ours)]))
 
 
+def _size(mask: Mask) -> int:
+    return int(np.count_nonzero(mask))
+
+
 def _surface(mask: Mask, known: Mask) -> Array:
-    """The indices of the mask's voxels that touch the background or the image's edge. A picture has no top or bottom."""
+    """The indices of the voxels that touch the background or the image's edge. A picture has no top or bottom."""
     thick = [axis for axis, size in enumerate(mask.shape) if size > 1]
     return np.argwhere(mask & known & ~ndimage.binary_erosion(mask | ~known, axes=thick))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
     from levelcrf.scene import Scene
-    from levelcrf.solvers.state import State
+    from levelcrf.solvers.timeline import Timeline
 
 _MARKERS = "os^Dv<>P"  # so that methods differ in grey print too
 _MOST_NAMES = 40  # more cases than this leave no room for their names
@@ -39,7 +38,7 @@ def scores_figure(evaluation: Evaluation, width: float = 8, height: float = 4.2,
         for number, (method, scores) in enumerate(methods.items()):
             points = np.array(sorted((place[score.case], score.jaccard) for score in scores))
             style = {"marker": _MARKERS[number % len(_MARKERS)], "color": METHOD_COLOURS.get(method)}
-            axes.plot(*points.T, label=method, markersize=4.5, linewidth=1, zorder=20 - number, **style)  # type: ignore[arg-type]
+            axes.plot(*points.T, label=method, markersize=4.5, linewidth=1, zorder=20 - number, **style)
         axes.set(ylim=(-0.03, 1.03), xlabel="Cases, sorted by their best score", ylabel="Jaccard")
         if names and len(place) <= _MOST_NAMES:
             short = [case if len(case) <= 24 else f"…{case[-23:]}" for case in place]
@@ -55,7 +54,7 @@ def scores_figure(evaluation: Evaluation, width: float = 8, height: float = 4.2,
     return figure
 
 
-def evolution_figure(scene: Scene, states: Sequence[State]) -> Figure:
+def evolution_figure(scene: Scene, states: Timeline) -> Figure:
     """The contour at four moments, on the slice where it ends up largest, with the labels on the last."""
     case = scene.case.upright()
     final = states[-1].mask
@@ -67,11 +66,12 @@ def evolution_figure(scene: Scene, states: Sequence[State]) -> Figure:
     low, high = np.nanpercentile(image[body], [2, 99.5])
 
     # Evenly spaced in how far the contour has come, since it slows as it settles.
-    way = np.cumsum([0, *(np.count_nonzero(a.mask[level] ^ b.mask[level]) for a, b in pairwise(states))])
+    masks = (states[position].mask[level] for position in range(len(states)))
+    way = np.cumsum([0, *(np.count_nonzero(before ^ after) for before, after in pairwise(masks))])
     moments = [*np.searchsorted(way, way[-1] * np.array([0, 0.45, 0.85])), len(states) - 1]
-    figure = Figure((12, 3.9), layout="constrained")
+    aspect = plane.grid.spacing[1] / plane.grid.spacing[2]
+    figure = Figure((12, 0.8 + 3 * aspect * image.shape[0] / image.shape[1]), layout="constrained")
     for axes, moment in zip(figure.subplots(1, 4), moments, strict=True):
-        aspect = plane.grid.spacing[1] / plane.grid.spacing[2]
         axes.imshow(image, cmap="gray", vmin=low - (high - low) / 5, vmax=high, aspect=aspect, interpolation="bilinear")
         phi = Volume(states[moment].phi, scene.grid).on(plane.grid, fill=-1).data[0]
         axes.contour(phi, [0], colors=METHOD_COLOURS["level set"], linewidths=1.8)

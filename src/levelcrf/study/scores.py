@@ -36,6 +36,7 @@ class Evaluation:
     scores: tuple[Score, ...]
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def by_structure(self) -> dict[str, dict[str, list[Score]]]:
         """The scores of each structure, by method."""
