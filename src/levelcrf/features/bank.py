@@ -17,7 +17,7 @@ RADII = (1, 2, 4, 8, 16)
 PLANAR_RADII = (*RADII, 28)
 NEAR = 4
 SURROUNDINGS = 16
-SOFT = 2.0
+CEILING = 8.0
 
 
 class Bank:
@@ -100,4 +100,4 @@ class Appearance(Bank):
 
 def tones(scan: Scan) -> Floats:
     """The channels with their long tails, such as bone and contrast agent, drawn in."""
-    return np.arcsinh(scan.image / SOFT) * SOFT
+    return scan.image / (1 + np.abs(scan.image) / CEILING)

@@ -13,8 +13,6 @@ from levelcrf.volume import Array, Floats
 
 BINS = 48
 ALONG = np.array([-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9])  # voxels, outwards from the guess's centre
-RADIAL = True
-WIN = (2, 5)
 
 
 class Context(Bank):
@@ -53,12 +51,11 @@ class Context(Bank):
 
     def rows(self, points: Array, views: Array) -> Floats:
         outward, distance = self._outward(points)
-        columns = [super().rows(points, views), np.tanh(distance / self._radius / 2), np.log1p(distance / self.unit)]
-        if RADIAL:
-            which = np.repeat(np.arange(len(self._profiled)), len(ALONG))
-            offsets = np.tile(ALONG * self.unit, len(self._profiled))[:, None]
-            columns.append(probe(self._profiled, points, which, offsets, outward[..., None], self.scan.spacing))
-        return np.concatenate(columns, axis=1, dtype=np.float32)
+        which = np.repeat(np.arange(len(self._profiled)), len(ALONG))
+        offsets = np.tile(ALONG * self.unit, len(self._profiled))[:, None]
+        profiles = probe(self._profiled, points, which, offsets, outward[..., None], self.scan.spacing)
+        reach = [np.tanh(distance / self._radius / 2), np.log1p(distance / self.unit)]
+        return np.concatenate([super().rows(points, views), profiles, *reach], axis=1, dtype=np.float32)
 
     def _outward(self, points: Array) -> tuple[Array, Array]:
         """The direction and the distance from the centre of the guess's main piece."""
@@ -74,7 +71,7 @@ class Context(Bank):
         gain = level / (level**2 + 0.3)
         for values in (image, soft, self.blur(image, 2)):
             self.add(name, 2 * np.tanh(values * gain))
-        for voxels in WIN:
+        for voxels in (2, 5):
             bottom, top = extremes(soft, voxels * self.unit, self.scan.spacing)
             bottom = np.maximum(bottom, -0.5)
             self.add(name, ((image - bottom) / (np.abs(top - bottom) + 0.3)).clip(-1, 2))

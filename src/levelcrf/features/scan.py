@@ -1,11 +1,14 @@
 """A case as a model sees it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from scipy import ndimage
 
-from levelcrf.volume import Array, Floats, Grid, Mask
+from levelcrf.volume import Array, Box, Floats, Grid, Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,10 @@ class Scan:
     def reach(self) -> Mask:
         """Where a structure may lie: the body, and a voxel beyond in case the outline is tight."""
         return self.body if self.fills_view else ndimage.binary_dilation(self.body)
+
+    def crop(self, box: Box) -> Scan:
+        image = np.ascontiguousarray(self.image[:, *box])
+        return replace(self, image=image, grid=self.grid.crop(box), body=self.body[box], depth=self.depth[box])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Literal, Self
 
@@ -20,7 +21,7 @@ from levelcrf.features.scan import Example, Scan
 from levelcrf.models.learner import HeldOut, Learner, Weights, bounded, fold_of, others
 from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import ROWS, Rows, edge_weights, fit_weights
-from levelcrf.models.reading import Reading, Style, Variety
+from levelcrf.models.reading import Query, Reading, Style, Variety
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
@@ -30,6 +31,7 @@ from levelcrf.work import Progress, in_parallel, part
 STAGES = 3
 VOTERS = 4
 SAMPLES = 150_000  # for each stage, over all scans
+KEPT_BYTES = 600 << 20  # of features kept while a stage learns, so as not to compute them twice
 STEPS = 900
 HIDDEN = (64, 32)
 
@@ -67,8 +69,8 @@ class Cascade(Learner):
     def evidence(self, scan: Scan) -> list[Evidence]:
         reading = Reading(scan, self.style)
         for networks in self.stages[:-1]:
-            reading = Reading(scan, self.style, reading.predict(networks), reading)
-        return self._evidence(scan, reading.predict(self.stages[-1]))
+            reading = Reading(scan, self.style, reading.query().answer(networks), reading)
+        return self._evidence(scan, reading.query().answer(self.stages[-1]))
 
     def weights(self, channels: Sequence[str]) -> list[Weights]:
         names = [*channels, "node potential", "constant"]
@@ -86,7 +88,7 @@ class Cascade(Learner):
 
 
 class _School:
-    """Trains the stages in turn. Between them it keeps only each scan's guess, so many scans fit in memory."""
+    """Trains the stages in turn. Between them it need keep only each scan's guess, so many scans fit in memory."""
 
     def __init__(
         self,
@@ -104,12 +106,14 @@ class _School:
         self.stages: list[tuple[Network, ...]] = []
         self.influence: dict[str, float] = {}
         self._guesses: list[Floats | None] = [None] * len(examples)
+        self._queries: dict[int, Query] = {}
         self._names: list[str] = []
 
-    def guess(self, index: int, reading: Reading | None = None) -> Floats:
+    def guess(self, index: int) -> Floats:
         """What the latest stage's network that did not see this example makes of it."""
-        reading = reading or Reading(self.examples[index].scan, self.style, self._guesses[index])
-        self._guesses[index] = guess = reading.predict([self.stages[-1][self.home[index]]])
+        query = self._queries.pop(index, None)
+        query = query or Reading(self.examples[index].scan, self.style, self._guesses[index]).query()
+        self._guesses[index] = guess = query.answer([self.stages[-1][self.home[index]]])
         return guess
 
     def teach(self, progress: Progress) -> None:
@@ -139,12 +143,14 @@ class _School:
 
     def _sample(self, index: int) -> tuple[Floats, Array]:
         example = self.examples[index]
-        reading = Reading(example.scan, self.style, self._guesses[index])
-        if self.stages:
-            reading = Reading(example.scan, self.style, self.guess(index, reading), reading)
+        reading = Reading(example.scan, self.style, self.guess(index) if self.stages else None)
         self._names = reading.names()
         rng = np.random.default_rng([self.seed, len(self.stages), index])
-        return reading.sample(example.target, max(SAMPLES // len(self.examples), 200), self.variety, rng)
+        rows, labels = reading.sample(example.target, max(SAMPLES // len(self.examples), 200), self.variety, rng)
+        query = reading.query()
+        if query.lattice.sum() * rows.shape[1] * rows.itemsize < KEPT_BYTES / len(self.examples):
+            self._queries[index] = replace(query, chunks=list(query.chunks))
+        return rows, labels
 
 
 def _edge_features(scan: Scan, node: Floats) -> Floats:

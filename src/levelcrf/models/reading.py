@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,14 +17,14 @@ from levelcrf.features.scan import Example, Scan
 from levelcrf.features.shading import unshaded
 from levelcrf.models.network import Network
 from levelcrf.stored import Stored
-from levelcrf.volume import Array, Floats, Grid, Volume
+from levelcrf.volume import Array, Floats, Grid, Mask, Volume, bounding_box
 
 CHUNK = 4096
 STRAIGHT = np.eye(3)[None]
 FAINT = 0.02  # where the guess nearby is less likely than this, later stages do not look
 RULED_OUT = -8.0
-SURE = 2.0
-RANK = True
+SURE = 2.0  # log-odds at which a guess is left out of the estimate of shading
+MARGIN = 6  # voxels round the open ones that the guess's features are computed on
 
 
 class Style(Stored):
@@ -59,6 +59,26 @@ class Variety:
         return cls(12 if oriented else 60, not oriented, min(max(zoom, 0.1), 0.2), max(1.5 * wander, 0.05))
 
 
+@dataclass(frozen=True)
+class Query:
+    """Rows of features, in chunks, for the true voxels of a lattice that takes every `step`-th voxel of a scan."""
+
+    shape: tuple[int, ...]
+    step: int
+    lattice: Mask
+    chunks: Iterable[Floats]
+
+    def answer(self, networks: Sequence[Network]) -> Floats:
+        """Each structure's log-odds against the likeliest other class, at every voxel."""
+        votes = [np.mean([network.scores(rows) for network in networks], axis=0) for rows in self.chunks]
+        classes = np.concatenate(votes).T
+        odds = np.full((len(classes) - 1, *self.lattice.shape), RULED_OUT, np.float32)
+        for k in range(1, len(classes)):
+            odds[k - 1][self.lattice] = classes[k] - np.delete(classes, k, axis=0).max(axis=0)
+        coarse, fine = Grid(self.lattice.shape, np.diag([*[self.step] * 3, 1.0])), Grid(self.shape, np.eye(4))
+        return np.stack([Volume(values, coarse).on(fine).data for values in odds])
+
+
 class Reading:
     """The features of a scan, given the last stage's log-odds `guess`, shape (structures, z, y, x)."""
 
@@ -73,28 +93,25 @@ class Reading:
         self.context = None
         if guess is not None:
             chances = expit(guess)
-            self.context = Context(scan, style.unit, chances)
             chance = chances.sum(axis=0)
             near = smooth(chance, 2 * style.unit, scan.spacing)
             self.open = self.open & (np.maximum(near, chance) >= FAINT * min(1, 2 * near.max()))
+            box = bounding_box(self.open, np.ceil(MARGIN * style.unit / np.array(scan.spacing)).astype(int).tolist())
+            self._corner = np.array([span.start for span in box])
+            self.context = Context(scan.crop(box), style.unit, chances[:, *box])
 
     def names(self) -> list[str]:
         """What each column of the rows was made from."""
         banks = [bank for bank in (self.looks, self.context) if bank]
         return [bank.names[index] for bank in banks for index in bank.columns]
 
-    def predict(self, networks: Sequence[Network]) -> Floats:
-        """Each structure's log-odds against the likeliest other class. The first stage skips every other voxel."""
+    def query(self) -> Query:
+        """The voxels that the next stage must judge. The first stage skips every other one."""
         step = 2 if self.guess is None else 1
         lattice = self.open[::step, ::step, ::step]
         points = np.argwhere(lattice) * step
         chunks = (self._rows(points[at : at + CHUNK]) for at in range(0, max(len(points), 1), CHUNK))
-        classes = np.concatenate([np.mean([net.scores(rows) for net in networks], axis=0) for rows in chunks]).T
-        odds = np.full((len(classes) - 1, *lattice.shape), RULED_OUT, np.float32)
-        for k in range(1, len(classes)):
-            odds[k - 1][lattice] = classes[k] - np.delete(classes, k, axis=0).max(axis=0)
-        coarse, fine = Grid(lattice.shape, np.diag([step, step, step, 1.0])), Grid(self.open.shape, np.eye(4))
-        return np.stack([Volume(values, coarse).on(fine).data for values in odds])
+        return Query(self.open.shape, step, lattice, chunks)
 
     def sample(self, target: Array, count: int, variety: Variety, rng: np.random.Generator) -> tuple[Floats, Array]:
         """Rows to train on, and their classes."""
@@ -108,7 +125,7 @@ class Reading:
             beside = extremes(inside, 4 * self.style.unit, self.scan.spacing)[1] & outside
             pools = [(np.flatnonzero(inside), 0.2), (np.flatnonzero(beside), 0.25), (np.flatnonzero(outside), 0.55)]
             return np.concatenate([rng.choice(pool, int(count * share) * bool(len(pool))) for pool, share in pools])
-        pool = np.flatnonzero((self.open | inside) & (target >= 0))
+        pool = np.flatnonzero(self.open & (target >= 0))
         chance = expit(self.guess.max(axis=0).ravel()[pool].astype(float))
         doubt = 0.05 + chance * (1 - chance)
         return rng.choice(pool, count, p=doubt / doubt.sum()) if len(pool) else pool
@@ -121,9 +138,9 @@ class Reading:
         if variety and rng:
             self.looks.tint(looks, variety.gain, variety.shift, rng)
             place[:, int(planar) :] += rng.normal(0, variety.wander, (len(points), 3 - planar))
-        columns = [looks, *([self.context.rows(points, views)] if self.context else [])]
+        columns = [looks, *([self.context.rows(points - self._corner, views)] if self.context else [])]
         if self.style.landmarks:
-            columns += [place, *([self.looks.ranked(looks)] if RANK else [])]
+            columns += [place, self.looks.ranked(looks)]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
 
