@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +14,7 @@ from levelcrf.case import Case
 from levelcrf.errors import InputError
 from levelcrf.features.intensity import Levels
 from levelcrf.io.formats import LPS
-from levelcrf.io.images import darkest, finite
+from levelcrf.io.images import finite
 from levelcrf.volume import Array, Grid, Volume, bounding_box
 
 POINTS = 10_000
@@ -20,6 +22,7 @@ BINS = 16
 NUDGE = 1 / 80  # of the body's size: about 2 mm in a head
 LEAST_SHARED = 0.05  # nats of mutual information beyond chance
 MOST_TURN = 30  # degrees
+STILL = np.eye(4)
 
 
 def align_channels(case: Case) -> Case:
@@ -37,18 +40,20 @@ def align_channels(case: Case) -> Case:
     channels = dict(case.channels)
     for name in others:
         moving = volumes[name]
-        if probe is None or probe.in_line(moving, np.eye(4)):
+        if probe is None or probe.in_line(moving, STILL):
             continue
-        motion = _register(volumes[first], moving, probe)
-        if motion is None or not probe.in_line(moving, motion):
+        # Series also differ by distortions that no rigid motion mends, so the best that is found is judged coarsely.
+        motion = max(STILL, _register(volumes[first], moving, probe), key=partial(probe.shared, moving))
+        if not probe.in_line(moving, motion, nudges=3):
             raise InputError(
                 f"{case.name}: the channel {name} could not be aligned with {first}. Check that both show the same "
                 "part of the same patient."
             )
         if probe.travel(motion) > probe.nudge / 4:
-            data = finite(moving.data)
-            moved = Volume(data, replace(moving.grid, affine=np.linalg.solve(motion, moving.grid.affine)))
-            channels[name] = moved.on(moving.grid, fill=darkest(data)).on(case.grid).data
+            moved = Volume(
+                finite(moving.data), replace(moving.grid, affine=np.linalg.solve(motion, moving.grid.affine))
+            )
+            channels[name] = moved.on(moving.grid).on(case.grid).data
     return replace(case, channels=channels)
 
 
@@ -82,36 +87,36 @@ class _Probe:
         """How far a motion takes the points, as a root mean square in millimetres."""
         return float(np.linalg.norm(motion @ self.points - self.points) / np.sqrt(POINTS))
 
-    def in_line(self, moving: Volume, motion: Array) -> bool:
-        """Whether the channel, after `motion`, says more about the reference than after any small shift or turn."""
+    def shared(self, moving: Volume, motion: Array) -> float:
+        """How much the channel, after `motion`, says about the reference."""
+        return _information(self.levels, _grey_levels(_sample(moving, motion @ self.points)))
+
+    def in_line(self, moving: Volume, motion: Array, nudges: float = 1) -> bool:
+        """Whether `motion` does better than chance, and than any small shift or turn from it."""
         levels = _grey_levels(_sample(moving, motion @ self.points))
         if not levels.any():
             return True  # a blank channel has no wrong place
-        shared = self._shared(levels)
-        if shared < self._shared(np.roll(levels, POINTS // 2)) + LEAST_SHARED:
-            return False
-        return all(
-            self._shared(_grey_levels(_sample(moving, motion @ nudge @ self.points))) < shared
-            for nudge in self._nudges(moving.grid)
-        )
+        shared, chance = (_information(self.levels, np.roll(levels, turn)) for turn in (0, POINTS // 2))
+        nearby = self._small_motions(moving.grid, nudges * self.nudge)
+        return shared > chance + LEAST_SHARED and all(self.shared(moving, motion @ more) < shared for more in nearby)
 
-    def _nudges(self, grid: Grid) -> list[Array]:
+    def _small_motions(self, grid: Grid, length: float) -> Iterator[Array]:
+        """Along and about each axis, both ways."""
         radius = self.points[:3].std(axis=1).max() * np.sqrt(2)
         axes = (grid.affine[:3, :3] / grid.spacing).T
-        nudges = []
-        for step in (*axes * self.nudge, *axes * -self.nudge):
+        for step in (*axes * length, *axes * -length):
             shift, turn = np.eye(4), np.eye(4)
             shift[:3, 3] = step
             turn[:3, :3] = Rotation.from_rotvec(step / radius).as_matrix()
             turn[:3, 3] = self.centre - turn[:3, :3] @ self.centre
-            nudges += [shift, turn]
-        return nudges
+            yield from (shift, turn)
 
-    def _shared(self, levels: Array) -> float:
-        """Mutual information with the reference, in nats."""
-        joint = np.bincount(self.levels * BINS + levels, minlength=BINS**2).reshape(BINS, BINS) / POINTS
-        apart = np.outer(joint.sum(axis=1), joint.sum(axis=0))
-        return float(joint[joint > 0] @ np.log(joint[joint > 0] / apart[joint > 0]))
+
+def _information(one: Array, other: Array) -> float:
+    """The mutual information of two lists of grey levels, in nats."""
+    joint = np.bincount(one * BINS + other, minlength=BINS**2).reshape(BINS, BINS) / len(one)
+    apart = np.outer(joint.sum(axis=1), joint.sum(axis=0))
+    return float(joint[joint > 0] @ np.log(joint[joint > 0] / apart[joint > 0]))
 
 
 def _sample(volume: Volume, points: Array) -> Array:
@@ -124,8 +129,8 @@ def _grey_levels(values: Array) -> Array:
     return ((values - low) * (BINS / ((high - low) or np.inf))).clip(0, BINS - 1).astype(np.intp)
 
 
-def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array | None:
-    """The rigid motion from a place in `fixed` to the same anatomy in `moving`, or None if no likely one is found."""
+def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array:
+    """The rigid motion from a place in `fixed` to the same anatomy in `moving`, or none if no likely one is found."""
     import SimpleITK as sitk
 
     from levelcrf.io.itk import to_itk
@@ -150,10 +155,7 @@ def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array | None:
     method.SetShrinkFactorsPerLevel(shrinks)
     method.SetSmoothingSigmasPerLevel([2 * probe.nudge, probe.nudge, 0])
     method.SetOptimizerAsRegularStepGradientDescent(
-        probe.nudge,
-        probe.nudge / 100,
-        100,
-        gradientMagnitudeTolerance=1e-9,
+        probe.nudge, probe.nudge / 100, 100, gradientMagnitudeTolerance=1e-9
     )
     radius = probe.nudge / NUDGE / 2
     method.SetOptimizerScales([radius**2] * 3 + [1.0] * 3)
@@ -161,10 +163,10 @@ def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array | None:
     method.SetNumberOfWorkUnits(1)  # sums in a fixed order, so that every run gives the same answer
     try:
         method.Execute(*images)
-    except RuntimeError:
-        return None
+    except RuntimeError:  # the images drifted apart
+        return STILL
     motion = np.eye(4)
     motion[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
     motion[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
     turn = np.degrees(Rotation.from_matrix(motion[:3, :3]).magnitude())
-    return LPS @ motion @ LPS if turn < MOST_TURN else None
+    return LPS @ motion @ LPS if turn < MOST_TURN else STILL

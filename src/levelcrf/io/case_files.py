@@ -12,7 +12,7 @@ import numpy as np
 from levelcrf.case import Case, Source
 from levelcrf.errors import InputError
 from levelcrf.io.formats import Image
-from levelcrf.io.images import darkest, read_image
+from levelcrf.io.images import read_image
 from levelcrf.io.masks import read_mask
 from levelcrf.volume import Array, Grid, Volume
 from levelcrf.work import MAX_THREADS
@@ -79,7 +79,7 @@ class CaseFiles:
         inputs = (*(file for image in parts for file in image.files), *filter(None, [self.label]), *self.spared)
         notes = tuple(note for image in parts for note in image.notes)
         native = tuple(name for image in parts if _same_voxels(image.grid, main.grid) for name in image.channels)
-        source = Source(main.grid, main.format, main.files, inputs, native)
+        source = Source(main.grid, main.format, main.files, inputs, native, main.placed)
         return Case(self.name, channels, main.grid, labels, known, self.patient, source, notes)
 
     def _read(self, name: str) -> list[Image]:
@@ -123,14 +123,16 @@ def _rank(grid: Grid, images: Sequence[Image]) -> tuple[float, ...]:
 def _on_grid(image: Image, main: Image) -> dict[str, Array]:
     grid = main.grid
     if not _same_voxels(image.grid, grid):
-        sparse = grid.respaced(np.multiply(grid.spacing, grid.shape) / np.minimum(grid.shape, 16))
-        covered = Volume(np.broadcast_to(np.uint8(1), image.grid.shape), image.grid).on(sparse, labels=True, fill=0)
+        coarse = grid.respaced((np.multiply(grid.spacing, grid.shape) / np.minimum(grid.shape, 16)).tolist())
+        covered = Volume(np.broadcast_to(np.uint8(1), image.grid.shape), image.grid).on(coarse, labels=True, fill=0)
         if not (image.placed and main.placed) or covered.data.mean() < LEAST_OVERLAP:
             raise InputError(
                 f"{image.files[0]}: this channel is in another space than {main.files[0]}. Their shapes are "
                 f"{image.grid.shape} and {grid.shape}, and their headers do not put them in the same place."
             )
-        return {
-            name: Volume(data, image.grid).on(grid, fill=darkest(data)).data for name, data in image.channels.items()
-        }
-    return {name: Volume(data, image.grid).on(grid).data for name, data in image.channels.items()}
+    return {name: Volume(data, image.grid).on(grid, fill=_air(data)).data for name, data in image.channels.items()}
+
+
+def _air(data: Array) -> float:
+    """What a scan has in its corners, which is the best guess at what lies beyond it."""
+    return float(np.sort(data[np.ix_([0, -1], [0, -1], [0, -1])], axis=None)[3])

@@ -69,11 +69,8 @@ def _rows(path: Path) -> dict[int, Row]:
                 if "case" in headings and len(set(headings) - {""}) > 1:
                     if twice := next((name for name in headings if name and headings.count(name) > 1), None):
                         raise InputError(f"{path}: two columns are headed {twice}.")
-                    return {
-                        reader.line_num: dict(zip(headings, map(str.strip, row), strict=False))
-                        for row in reader
-                        if row != cells
-                    }
+                    lines = ((reader.line_num, row) for row in reader if row != cells)
+                    return {line: dict(zip(headings, map(str.strip, row), strict=False)) for line, row in lines}
     raise InputError(f"{path}: no row of headings was found. It needs a column headed case, and one for each channel.")
 
 

@@ -16,7 +16,8 @@ from levelcrf.volume import Array
 if TYPE_CHECKING:
     from levelcrf.io.dicom_frames import Frame
 
-AIR = -1000  # Hounsfield units
+AIR_HU = -1000
+REAL_HU = (-1024, 3000)
 
 
 class SeveralSeries(InputError):
@@ -134,5 +135,10 @@ def _real_values(frame: Frame, stored: Array) -> Array:
     if isinstance(padding := header.get("PixelPaddingValue"), int):
         limit = header.get("PixelPaddingRangeLimit")
         ends = np.array([padding, limit if isinstance(limit, int) else padding]).astype(stored.dtype)
-        values[(stored >= ends.min()) & (stored <= ends.max())] = AIR if header.get("Modality") == "CT" else 0
+        padded = (stored >= ends.min()) & (stored <= ends.max())
+        if header.get("Modality") == "CT":
+            # Some headers name a value that real tissue has too.
+            values[padded & ((values < REAL_HU[0]) | (values > REAL_HU[1]))] = AIR_HU
+        else:
+            values[padded] = 0
     return values

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gzip
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pydicom
@@ -16,6 +17,7 @@ from levelcrf.io.formats import LPS, check_size, reading
 from levelcrf.volume import Array, Grid
 
 SAME_SLICE = 0.01  # mm
+ORDER = ("SeriesNumber", "EchoNumbers", "InstanceNumber")
 UNEVEN = 0.15  # of a step; positions are often rounded to a tenth of a millimetre
 
 
@@ -62,7 +64,7 @@ class Frame:
 
     @property
     def order(self) -> tuple[Any, ...]:
-        series, echo, instance = (_numbers(self.header.get(key), 1) for key in _ORDER)
+        series, echo, instance = (_numbers(self.header.get(key), 1) for key in ORDER)
         return _first(series, 0), self.series, _first(echo, 0), _first(instance, 0), self.index
 
     def stacks_with(self, other: Frame) -> bool:
@@ -73,13 +75,10 @@ class Frame:
         return same_kind and alike(self.directions, other.directions) and alike(self.spacing, other.spacing)
 
 
-_ORDER = ("SeriesNumber", "EchoNumbers", "InstanceNumber")
-
-
 def frames_of(path: Path) -> list[Frame]:
     """A file's frames, from its header alone. A report or a plan has none."""
     with reading(path):
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        header = _dataset(path, pixels=False)
         if not header.get("Rows") or not header.get("Columns"):
             kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
             if not kind or "Image Storage" in UID(kind).name:
@@ -92,7 +91,7 @@ def frames_of(path: Path) -> list[Frame]:
 
 def decode(path: Path) -> Array:
     """A file's stored values."""
-    dataset = pydicom.dcmread(path, force=True)
+    dataset = _dataset(path, pixels=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian  # the standard's default
     return dataset.pixel_array
@@ -126,11 +125,17 @@ def stack(path: Path, frames: Sequence[Frame]) -> tuple[Grid, list[int], bool]:
             count = int(np.rint(gaps / (min(first.step, gaps.min()) if whole else gaps.min())).sum()) + 1
         step = (positions[heights.argmax()] - origin) / (count - 1)
     places = np.rint((heights - heights.min()) / (step @ normal)).astype(int)
-    if np.linalg.norm(origin + places[:, None] * step - positions, axis=1).max() > UNEVEN * np.linalg.norm(step):
+    astray = np.linalg.norm(origin + places[:, None] * step - positions, axis=1).max()
+    if astray > UNEVEN * np.linalg.norm(step) or len(set(places)) < len(levels):
         raise InputError(f"{path}: {_unevenness(levels)}")
     affine = np.eye(4)
     affine[:3] = np.column_stack([step, *(first.directions * first.spacing[:, None]), origin])
     return Grid((count, *first.size), LPS @ affine), places.tolist(), True
+
+
+def _dataset(path: Path, *, pixels: bool) -> Any:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        return pydicom.dcmread(cast(BinaryIO, file), stop_before_pixels=not pixels, force=True)
 
 
 def _unevenness(levels: Array) -> str:

@@ -23,7 +23,7 @@ FORMATS = {
     **dict.fromkeys((".nii.gz", ".nii", ".hdr", ".mgz", ".mgh", ".mnc", ".par", ".head"), "nifti"),
     **dict.fromkeys((".nrrd", ".nhdr"), "nrrd"),
     **dict.fromkeys((".mha", ".mhd"), "metaimage"),
-    **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
+    **dict.fromkeys((".dcm", ".dcm.gz", ".dicom", ".ima"), "dicom"),
     **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), "png"),
 }
@@ -132,8 +132,10 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{error.filename or path}: cannot be opened ({error.strerror or error}).") from error
+    except ImportError as error:
+        raise InputError(f"{path}: reading it needs a package that is not installed ({error}).") from error
     except MemoryError as error:
         raise InputError(f"{path}: there is not enough memory to read it.") from error
     except Exception as error:
-        cause = " ".join(str(error).split())[-200:] or type(error).__name__
+        cause = (str(error).strip() or type(error).__name__).splitlines()[-1].strip()[:160]
         raise InputError(f"{path}: cannot be read; it may be truncated or damaged ({cause}).") from error

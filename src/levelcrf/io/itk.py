@@ -24,11 +24,14 @@ def read_itk(path: Path) -> Image:
     affine = np.eye(4)
     affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing())[:axes, :axes]
     affine[:axes, 3] = reader.GetOrigin()[:axes]
-    grid = Grid((*size, 1)[2::-1], (LPS @ affine)[:, [2, 1, 0, 3]])
+    # ITK makes up a position and a spacing for a file that has neither, such as a bare array saved as NRRD.
+    kind = FORMATS[extension(path)]
+    placed = kind != "nrrd" or reader.HasMetaDataKey("NRRD_space") or not np.array_equal(affine, np.eye(4))
+    grid = Grid((*size, 1)[2::-1], (LPS @ affine)[:, [2, 1, 0, 3]], measured=placed)
     data = sitk.GetArrayFromImage(reader.Execute()).reshape(-1, *grid.shape, components)
     planes = [step[..., component] for step in data for component in range(components)]
     colour = components == 3 and data.dtype == np.uint8
-    return Image(name_channels(stem(path), planes, colour=colour), grid, FORMATS[extension(path)], (path,))
+    return Image(name_channels(stem(path), planes, colour=colour), grid, kind, (path,), placed=placed)
 
 
 def to_itk(volume: Volume) -> sitk.Image:

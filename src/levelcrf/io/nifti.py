@@ -31,7 +31,7 @@ def read_nifti(path: Path) -> Image:
         if isinstance(data.base, np.memmap):
             data = data.copy("K")  # a mapped file would stay locked, and could change under us
     else:
-        data = np.array(image.dataobj)
+        data = np.asarray(image.dataobj).copy("K")
     if colours := data.dtype.names:
         planes = [data[colour].reshape(grid.shape) for colour in colours]
     else:

@@ -88,8 +88,10 @@ def _read_tiff(path: Path) -> Image:
         shape, axes = ((len(tiff.series), *series.shape), "Z" + series.axes) if paged else (series.shape, series.axes)
         check_size(path, shape)
         data = np.stack([part.asarray() for part in tiff.series]) if paged else series.asarray()
-        if imagej.get("images", 1) > data.size // tiff.pages.first.size:
-            raise InputError(f"{path}: the file is truncated; some of its {imagej['images']} pages are missing.")
+        # tifffile returns the pages that it can reach. The last page of a whole file points to no next one.
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if tiff.filehandle.read(4) != bytes(4) or imagej.get("images", 1) > data.size // tiff.pages.first.size:
+            raise InputError(f"{path}: the file is truncated; some of its pages are missing.")
         colour = "S" in axes and "C" not in axes and tiff.pages.first.photometric in (2, 6)
         across, step = _voxel_size(tiff)
     data, axes = data.squeeze(tuple(_idle(axes, shape))), "".join(np.delete(list(axes), _idle(axes, shape)))
