@@ -53,7 +53,7 @@ def cases_in_table(path: Path) -> list[CaseFiles]:
                 raise InputError(f"{path}, line {line}: the case {row['case']} has a second, different {heading}.")
     return [
         # The name becomes that of a file.
-        CaseFiles(re.sub(r"[/\\]|^\.", "_", name), channels, label.get("label"), patient, spared=(path,))
+        CaseFiles(re.sub(r"[/\\\x00-\x1f]|^\.", "_", name), channels, label.get("label"), patient, spared=(path,))
         for (name, patient), (channels, label) in cases.items()
     ]
 

@@ -26,7 +26,7 @@ def load_dataset(
     spacing: Sequence[float] | None = None,
     series: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """Find the cases in a folder or a CSV, or take a single scan. No voxel is read until a case is asked for.
+    """Find the cases in a folder, a CSV or an annotation project, or take a single scan. No voxel is read until a case is asked for.
 
     Parameters
     ----------
@@ -44,7 +44,11 @@ def load_dataset(
     path = _absolute(path)
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder.")
-    if path.is_dir() or path.name == "dataset.json":
+    if (path / "levelcrf-project.json").is_file():
+        from levelcrf.annotate.project import Project
+
+        cases = list(Project(path).entries(labelled=labels))
+    elif path.is_dir() or path.name == "dataset.json":
         cases = cases_in(path if path.is_dir() else path.parent)
     elif path.suffix.lower() in (".csv", ".tsv"):
         from levelcrf.io.case_table import cases_in_table
@@ -62,8 +66,8 @@ def load_dataset(
             label=case.label if labels else None,
             spared=(*case.spared, *filter(None, [case.label])),
             unlabelled=case.unlabelled if unlabelled is None else unlabelled,
-            spacing=spacing,
-            series=series,
+            spacing=case.spacing if spacing is None else spacing,
+            series=series or case.series,
         )
         for case, name in zip(cases, _distinct_names(cases, path), strict=True)
     )

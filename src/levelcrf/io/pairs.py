@@ -5,9 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from levelcrf.errors import InputError
 from levelcrf.io.case_files import CaseFiles
@@ -23,7 +22,7 @@ class _Description(BaseModel):
     """What we need of `dataset.json`."""
 
     channels: dict[int, str] = Field({}, validation_alias=AliasChoices("channel_names", "modality"))
-    labels: dict[str, Any] = {}
+    ignored: int | None = Field(None, validation_alias=AliasPath("labels", "ignore"))
 
 
 def paired_cases(images: Path) -> list[CaseFiles]:
@@ -88,5 +87,4 @@ def _described(path: Path) -> tuple[tuple[str, ...], int | None]:
     names = [name.strip().lower() for _, name in sorted(description.channels.items())]
     # nnU-Net picks the normalisation by this name, so several channels may share one, such as "zscore".
     distinct = tuple(name if names.count(name) == 1 else f"{name}_{index}" for index, name in enumerate(names))
-    ignored = str(description.labels.get("ignore"))
-    return distinct, int(ignored) if ignored.isdecimal() else None
+    return distinct, description.ignored
