@@ -41,7 +41,7 @@ def report(
     check_writable(output)
     if reviews is not None and not reviews.is_dir():
         raise InputError(f"--reviews {reviews}: there is no such folder.")
-    from levelcrf.cli.terminal import fail, progress_bar, say, warn
+    from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, warn
     from levelcrf.models.model import load_model
     from levelcrf.study.review.export import TABLE, Export
     from levelcrf.study.review.record import HEIGHTS
@@ -50,8 +50,6 @@ def report(
 
     trained = load_model(model)
     entries = scans.load(dataset, trained.channels, labels=False).entries
-    if (output / TABLE).exists() and (output / TABLE).samefile(dataset):
-        raise InputError(f"{dataset}: this is an input, so it is not replaced. Give another folder.")
     names = [entry.name for entry in entries]
     centimetres = _by_case("--height", heights, names, float)
     if wrong := [height for height in centimetres.values() if not HEIGHTS[0] <= height <= HEIGHTS[1]]:
@@ -62,10 +60,11 @@ def report(
     with progress_bar() as progress:
         outcomes = export.run(progress)
 
-    done = {outcome.name: outcome.result for outcome in outcomes if outcome.result}
-    warn(f"{name}: {caution}" for name, case in done.items() for caution in case.cautions)
+    done = [outcome.result for outcome in outcomes if outcome.result]
+    show_notes(note for case in done for note in case.notes)
+    warn(warning for case in done for warning in case.warnings)
     if done:
-        counts = ", ".join(f"{n} {status}" for status, n in sorted(Counter(c.status for c in done.values()).items()))
+        counts = ", ".join(f"{n} {status}" for status, n in sorted(Counter(c.status for c in done).items()))
         say(f"Reports and {TABLE} in {output}: {len(done)} of {len(outcomes)} ({counts}).")
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         fail(errors)

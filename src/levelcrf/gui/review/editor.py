@@ -14,11 +14,11 @@ from levelcrf.gui.controls import Note, ProgressRow, button, row, stack
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.corrections import CorrectionTools
 from levelcrf.gui.review.desk import Desk
+from levelcrf.study.review.mending import Mender
 from levelcrf.study.review.record import Runs
 from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
-    from levelcrf.study.review.mending import Mender
     from levelcrf.work import Progress
 
 ROLE = "review.outline"
@@ -117,29 +117,21 @@ class Editor(QWidget):
         chart, review, tasks = self._desk.chart, self._desk.review, self._desk.panel.tasks
         if chart is None or review is None or review.strokes == review.obeyed:
             return tasks.cancel("mend")
-        known = self._mender
+        mender = self._mender = self._mender or Mender(chart.model, chart.covered(chart.given))
 
-        def mend(progress: Progress) -> tuple[Mender, Runs]:
-            from levelcrf.study.review.mending import Mender
-
+        def mend(progress: Progress) -> Runs:
             progress(0, "Following your stroke")
-            mender = known or Mender(chart.model, chart.covered(chart.given))
-            return mender, mender.mend(review)
+            return mender.mend(review)
 
-        def mended(found: tuple[Mender, Runs]) -> None:
-            self._mender, labels = found
+        def mended(labels: Runs) -> None:
             self._take_painting()
             if self._desk.review and self._desk.review.labels != review.labels:
                 return self._mend()  # the user painted meanwhile
-            self._replace(labels, obeyed=review.strokes)
+            self.layer.data[...] = labels.array()  # in place, so that the brush's own history still undoes painting
+            self.layer.refresh()
+            self._desk.change(labels=labels, obeyed=review.strokes)
 
         tasks.run("mend", mend, mended)
-
-    def _replace(self, labels: Runs, **changes: Any) -> None:
-        """In place, so that the brush's own history still undoes the painting."""
-        self.layer.data[...] = labels.array()
-        self.layer.refresh()
-        self._desk.change(labels=labels, **changes)
 
     def _reset(self) -> None:
         review = self._desk.review

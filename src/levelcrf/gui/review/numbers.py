@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from qtpy.QtWidgets import QLabel, QSpinBox, QWidget
+from qtpy.QtCore import QRegularExpression
+from qtpy.QtGui import QRegularExpressionValidator
+from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
 
 from levelcrf.gui.controls import Note, Table, button, plain_tip, row, stack
 from levelcrf.gui.review.desk import Desk
@@ -15,18 +17,18 @@ if TYPE_CHECKING:
 
 
 class Numbers(QWidget):
+    """One row a number. The structure's column shows only if there are several."""
+
     def __init__(self, desk: Desk) -> None:
         super().__init__()
         self._desk = desk
         self.hint = Note()
         self.pick_button = button("Measure this slice", desk.pick_slice, "The axial slice in view.")
-        self.patient_height = QSpinBox()
-        self.patient_height.setRange(HEIGHTS[0] - 1, HEIGHTS[1])
-        self.patient_height.setSpecialValueText("not given")
-        self.patient_height.setSuffix(" cm")
+        self.patient_height = QLineEdit()
+        self.patient_height.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,3}"), self))
         plain_tip(self.patient_height, "The patient's height, for the skeletal muscle index.")
-        self.patient_height.valueChanged.connect(self._set_height)
-        self._height_row = row(QLabel("Height"), self.patient_height)
+        self.patient_height.textEdited.connect(self._set_height)
+        self._height_row = row(QLabel("Height (cm)"), self.patient_height)
         self.table = Table(["Structure", "Measurement", "Value"], stretch=1, most_rows=6)
         stack(self, self.hint, row(self.pick_button, self._height_row), self.table)
         desk.opened.connect(self._open)
@@ -41,9 +43,7 @@ class Numbers(QWidget):
         self.pick_button.setVisible(chart.takes_slice)
         self._height_row.setVisible(bool(review and chart.muscles and chart.case.grid.measured))
         self.table.setVisible(review is not None)
-        self.patient_height.blockSignals(True)
-        self.patient_height.setValue(round(review.height) if review and review.height else 0)
-        self.patient_height.blockSignals(False)
+        self.patient_height.setText(f"{review.height:g}" if review and review.height else "")
         self._say_hint()
 
     def _say_hint(self) -> None:
@@ -55,8 +55,8 @@ class Numbers(QWidget):
         else:
             self.hint.say(f"Slice {review.level} is measured.")
 
-    def _set_height(self, height: int) -> None:
-        self._desk.change(height=height if height >= HEIGHTS[0] else None)
+    def _set_height(self, text: str) -> None:
+        self._desk.change(height=int(text) if HEIGHTS[0] <= int(text or 0) <= HEIGHTS[1] else None)
 
     def _fill(self, measurements: list[Measured]) -> None:
         self.table.fill([[found.name, one.name, one.text] for found in measurements for one in found.quantities])

@@ -13,6 +13,7 @@ from levelcrf.gui import layers
 from levelcrf.gui.controls import button, combo, row, stack
 from levelcrf.gui.geometry import go_to
 from levelcrf.gui.review.desk import Desk
+from levelcrf.study.contrast import contrast_limits
 from levelcrf.study.review.viewing import PLANES, WINDOWS, sides, usual_window
 
 AUTOMATIC = "Auto"
@@ -57,7 +58,7 @@ class View(QWidget):
             return
         name = self.channel.currentText()
         if (layer := self._image(name)) is not None:
-            layer.contrast_limits = WINDOWS.get(window) or layers.contrast_limits(chart.case.channels[name])
+            layer.contrast_limits = WINDOWS.get(window) or contrast_limits(chart.case.channels[name])
         for other, made in self.windows.items():
             made.setChecked(other == window)
             made.setEnabled(other == AUTOMATIC or name in chart.ct)
@@ -110,7 +111,7 @@ class View(QWidget):
             made.setChecked(flat and axes == PLANES[name])
         turned = any(not np.allclose(one.affine.linear_matrix, np.eye(3)) for one in self._images())
         letters = ("",) * 4
-        if chart is not None and flat and min(axes) >= 0 and not turned:
+        if chart is not None and flat and sorted(axes) == [0, 1, 2] and not turned:
             vertical, horizontal = self._viewer.scene.camera.orientation2d
             letters = (
                 *sides(chart.case, axes[2])[:: 1 if horizontal == "right" else -1],

@@ -51,7 +51,7 @@ class Chart:
             for (name, data), trained_on_ct in zip(given.channels.items(), model.frame.ct, strict=True)
             if trained_on_ct and looks_like_ct(data[every])
         ]
-        return cls(model, given, align_channels(given), tuple(ct), review)
+        return cls(model, given, align_channels(given) if model.frame.aligned else given, tuple(ct), review)
 
     def reviewed(self, review: Review) -> Chart:
         return replace(self, review=review)
@@ -112,7 +112,9 @@ class Chart:
     @property
     def cautions(self) -> list[str]:
         """What the reader assumed, what the model warned of, and corrections that have had no effect yet."""
-        cautions = [*self.case.notes, *(self.review.warnings if self.review else ())]
-        if self.review and self.review.strokes != self.review.obeyed:
-            cautions.append("The outline has not yet followed the last corrections.")
-        return list(dict.fromkeys(caution.removeprefix(f"{self.case.name}: ") for caution in cautions))
+        review, cautions = self.review, list(self.case.notes)
+        if review is not None:
+            cautions += [f"From the model: {one.removeprefix(f'{review.case}: ')}" for one in review.warnings]
+            if review.strokes != review.obeyed:
+                cautions.append("The outline has not yet followed the last corrections.")
+        return list(dict.fromkeys(cautions))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from levelcrf.case import Entry
 from levelcrf.errors import InputError
 from levelcrf.io.masks import mask_suffix, write_mask
 from levelcrf.study.cohort import Outcome, loaded, run_cohort
-from levelcrf.study.ledger import FOLDER, Receipt, file_hash, receipt_of
+from levelcrf.study.ledger import is_foreign, receipted
 from levelcrf.study.review.chart import Chart
 from levelcrf.study.review.report import write_report
 from levelcrf.study.review.worklist import Worklist
@@ -20,18 +20,19 @@ from levelcrf.study.tables import write_csv
 from levelcrf.work import Progress, quiet
 
 TABLE = "measurements.csv"
-MASKS = "reviewed-masks"
+MASKS = "masks"
 
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Reported:
-    """A case's rows in the table, one for each structure, and what its report warns of."""
+    """A case's rows in the table, one for each structure, with the reader's notes and the model's warnings."""
 
     status: str
     rows: list[Row]
-    cautions: list[str]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,11 @@ class Export:
 
     def run(self, progress: Progress = quiet) -> list[Outcome[Reported]]:
         """A case that fails is in the table too, so that nobody takes the rest for the whole cohort."""
-        outcomes = run_cohort(self._report, self.worklist.entries, progress, "Reporting")
-        rows = [row for outcome in outcomes if outcome.result for row in outcome.result.rows]
-        rows += [{"Case": one.name, "Status": "failed", "Warnings": one.error} for one in outcomes if one.error]
-        write_csv(self.folder / TABLE, rows)
+        with _own(self.folder / TABLE) as table:
+            outcomes = run_cohort(self._report, self.worklist.entries, progress, "Reporting")
+            rows = [row for outcome in outcomes if outcome.result for row in outcome.result.rows]
+            rows += [{"Case": one.name, "Status": "failed", "Warnings": one.error} for one in outcomes if one.error]
+            write_csv(table, rows)
         return outcomes
 
     def _report(self, entry: Entry) -> Reported:
@@ -69,9 +71,11 @@ class Export:
             chart = self.worklist.chart(case, self.levels.get(entry.name))
             if chart.review and entry.name in self.heights:
                 chart = chart.reviewed(chart.review.changed(height=self.heights[entry.name]))
-            write_report(path, chart, self.model_name)
-            if self.suffix is not None:
-                self._write_mask(chart)
+            with _own(path) as page:
+                write_report(page, chart, self.model_name)
+                if self.suffix is not None:
+                    with _own(self.folder / MASKS / f"{case.name}{self.suffix or mask_suffix(case.source)}") as mask:
+                        write_mask(mask, chart.labels, case.source, chart.model.structures)
             return self._reported(chart)
 
     def _reported(self, chart: Chart) -> Reported:
@@ -89,18 +93,16 @@ class Export:
             | about
             for found in chart.measurements
         ]
-        return Reported(status, rows, chart.cautions)
+        return Reported(status, rows, chart.case.notes, review.warnings)
 
-    def _write_mask(self, chart: Chart) -> None:
-        """A receipt tells our own earlier export, which is replaced, from a file that someone has edited since."""
-        source = chart.case.source
-        path = self.folder / MASKS / f"{chart.case.name}{self.suffix or mask_suffix(source)}"
-        receipt, there = receipt_of(path), file_hash(path) if path.exists() else None
-        if there and not (receipt and there in (receipt.mask, receipt.replaced)):
+
+@contextmanager
+def _own(path: Path) -> Iterator[Path]:
+    """Yield where to write a file. Our own earlier export is replaced, and never one that someone has added to."""
+    try:
+        if is_foreign(path):
             raise InputError(f"{path}: someone else made or edited this file, so it is kept. Give another folder.")
-        (path.parent / FOLDER).mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent / FOLDER) as drafts:
-            draft = Path(drafts, path.name)
-            write_mask(draft, chart.labels, source, chart.model.structures)
-            Receipt(recipe="review", mask=file_hash(draft), replaced=there, warnings=()).save(path)
-            draft.replace(path)
+        with receipted(path, "review") as draft:
+            yield draft
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror or error}).") from error

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from levelcrf.corrections import correct
 from levelcrf.study.review.record import Runs
 
 if TYPE_CHECKING:
@@ -50,6 +49,8 @@ class Mender:
         return self._model.prepare(self._case)
 
     def _solve(self, strokes: Runs | None) -> Array:
+        from levelcrf.corrections import correct  # it loads the solvers, which a window should not wait for
+
         if strokes not in self._solved:
             scene = correct(self._scene, strokes.array()) if strokes else self._scene
             self._solved[strokes] = Runs.of(scene.solve().labels.data)

@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 from skimage.measure import approximate_polygon, find_contours
 
+from levelcrf.study.contrast import contrast_limits
 from levelcrf.study.review.chart import Chart
 from levelcrf.study.review.viewing import PLANES, WINDOWS, sides, usual_window
 from levelcrf.volume import Array, Box, Volume, bounding_box
@@ -101,7 +102,7 @@ def _picture(chart: Chart, channel: str, plane: str, index: int, box: Box, bare:
     bar = _round_length(SIZE / zoom / 4)
     return Picture(
         caption=", ".join(filter(None, caption)),
-        png=_png(image, WINDOWS[window] if window else _limits(case.channels[channel][box])),
+        png=_png(image, WINDOWS[window] if window else contrast_limits(case.channels[channel][box])),
         place=[*corner.round(2).tolist(), *extent.round(2).tolist()],
         outlines=[(structure.colour, path(structure.label)) for structure in structures],
         diameters=diameters,
@@ -109,12 +110,6 @@ def _picture(chart: Chart, channel: str, plane: str, index: int, box: Box, bare:
         bar=round(bar * zoom, 2),
         bar_text=f"{bar:g} {'mm' if case.grid.measured else 'pixels'}",
     )
-
-
-def _limits(data: Array) -> tuple[float, float]:
-    sample = data[tuple(slice(None, None, max(size // 64, 1)) for size in data.shape)].astype(np.float32)
-    low, high = np.percentile(np.nan_to_num(sample), [0.1, 99.95]).tolist()
-    return low, high if high > low else low + 1
 
 
 def _png(image: Array, limits: tuple[float, float]) -> str:

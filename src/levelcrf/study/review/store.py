@@ -1,4 +1,4 @@
-"""Where reviews are kept: a folder for each scan, and in it a file for each case name and model.
+"""Where reviews are kept: a folder for each scan's voxels, and in it a file for each case name, grid and model.
 
 A file is named after what it holds for, so a review with another model, or of a scan that has changed, is neither
 found nor replaced. Each is JSON under gzip, whose checksum shows any damage.
@@ -10,8 +10,10 @@ import gzip
 import hashlib
 import os
 import threading
+import uuid
 import zlib
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -45,16 +47,14 @@ class Store:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or usual_folder()
         self._unsaved: dict[Path, Review] = {}
-        self._seen: dict[Path, bytes] = {}
+        self._own: set[tuple[Path, datetime]] = set()
         self._holding, self._writing = threading.Lock(), threading.Lock()
 
     def find(self, case: str, scan: str, model: str) -> list[Review]:
         """A case's reviews, the latest first. There is one, or one for each slice that a model of slices has had."""
-        folder, start = self.folder / scan[:KEY_LENGTH], _key(case, model)
+        folder, start = self.folder / scan[:KEY_LENGTH], _key(case, scan, model)
         with self._writing:
-            found = {}
-            for path in folder.glob(f"{start}*{SUFFIX}"):
-                found[path], self._seen[path] = _read(path)
+            found = {path: _read(path) for path in folder.glob(f"{start}*{SUFFIX}")}
             with self._holding:
                 found |= {p: one for p, one in self._unsaved.items() if p.parent == folder and p.name.startswith(start)}
         return sorted(found.values(), key=lambda review: review.changed_at, reverse=True)
@@ -65,7 +65,7 @@ class Store:
         others = []
         for path in own.parent.glob(f"[!.]*{SUFFIX}"):
             with suppress(InputError):  # it is refused when it is opened in its own right
-                others += [_read(path)[0]] if path != own else []
+                others += [_read(path)] if path != own else []
         alike = [
             other
             for other in others
@@ -84,8 +84,10 @@ class Store:
                 self._write(path, review)
 
     def put(self, review: Review) -> None:
+        path = self._path(review)
         with self._holding:
-            self._unsaved[self._path(review)] = review
+            self._unsaved[path] = review
+            self._own.add((path, review.changed_at))
 
     def flush(self) -> None:
         """Write what has been put. It raises `InputError` if that fails, and forgets nothing."""
@@ -99,37 +101,33 @@ class Store:
                         del self._unsaved[path]
 
     def _write(self, path: Path, review: Review) -> None:
-        content = gzip.compress(_File(format=FORMAT, review=review).model_dump_json().encode(), 6, mtime=0)
+        there = None
+        with suppress(InputError):
+            there = _read(path)
+        if there == review:
+            return
         with atomic(path) as draft:
-            draft.write_bytes(content)
-            there = path.read_bytes() if path.exists() else None
-            if there is not None and _digest(there) != self._seen.get(path):
+            draft.write_bytes(gzip.compress(_File(format=FORMAT, review=review).model_dump_json().encode(), mtime=0))
+            if path.exists() and (there is None or (path, there.changed_at) not in self._own):
                 # Another window has saved this case meanwhile. Its work stays, for `earlier` to offer.
-                with atomic(path.with_name(f"other-{_digest(there).hex()[:KEY_LENGTH]}{SUFFIX}")) as copy:
-                    copy.write_bytes(there)
-        self._seen[path] = _digest(content)
+                with atomic(path.with_name(f"other-{uuid.uuid4().hex}{SUFFIX}")) as copy:
+                    copy.write_bytes(path.read_bytes())
 
     def _path(self, review: Review) -> Path:
         level = f"-{review.level}" if review.sliced else ""
-        return self.folder / review.scan[:KEY_LENGTH] / f"{_key(review.case, review.model)}{level}{SUFFIX}"
+        return self.folder / review.scan[:KEY_LENGTH] / f"{_key(review.case, review.scan, review.model)}{level}{SUFFIX}"
 
 
-def _key(case: str, model: str) -> str:
-    return _digest(ascii([case, model]).encode()).hex()[:KEY_LENGTH]
+def _key(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:KEY_LENGTH]
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
-
-
-def _read(path: Path) -> tuple[Review, bytes]:
-    """The review, and a hash of its file."""
+def _read(path: Path) -> Review:
     try:
-        content = path.read_bytes()
-        text = gzip.decompress(content)
+        text = gzip.decompress(path.read_bytes())
         if _Versioned.model_validate_json(text).format > FORMAT:
             raise InputError(f"{path}: a newer napari-levelcrf saved this review. Upgrade to open it.")
-        return _File.model_validate_json(text).review, _digest(content)
+        return _File.model_validate_json(text).review
     except (gzip.BadGzipFile, EOFError, zlib.error, ValidationError) as error:
         raise InputError(f"{path}: this saved review is damaged. Move it away to begin the case afresh.") from error
     except OSError as error:

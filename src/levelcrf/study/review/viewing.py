@@ -24,7 +24,7 @@ _SIDES = ("LR", "PA", "FH")  # the two ends of each axis of RAS+
 
 def sides(case: Case, axis: int) -> tuple[str, str]:
     """The letters for the patient's sides at the start and the end of an axis. A picture does not say: it gets none."""
-    if case.source is None or case.source.format in PICTURES or not case.grid.measured:
+    if case.source is None or not case.source.placed or case.source.format in PICTURES:
         return "", ""
     direction = case.grid.affine[:3, axis]
     nearest = int(np.abs(direction).argmax())

@@ -120,10 +120,10 @@ class Worklist:
 
 
 def _fingerprint(case: Case) -> str:
-    """A hash of an upright case's voxels and where they lie. A file's name or date could lie."""
-    digest = hashlib.sha256(ascii([case.grid.shape, case.grid.measured]).encode())
-    digest.update(np.rint(case.grid.affine * 1e4).astype("<i8").tobytes())
+    """A hash of an upright case's voxels, and then one of where they lie. A file's name or date could lie."""
+    voxels = hashlib.sha256(ascii(case.grid.shape).encode())
     for channel in case.channels.values():
         for plane in channel:
-            digest.update(np.ascontiguousarray(plane, "<f4").data)
-    return digest.hexdigest()
+            voxels.update(np.ascontiguousarray(plane, "<f4").data)
+    place = ascii([case.grid.measured, np.rint(case.grid.affine * 1e4).astype(int).tolist()])
+    return f"{voxels.hexdigest()}-{hashlib.sha256(place.encode()).hexdigest()}"
