@@ -55,6 +55,7 @@ def summary(dataset):
         ("ct/ label/", "é 1:ct*"),
         ("3_t1.nii 5_flair.nii", "é 1:3_t1+5_flair"),
         ("ct_1.nii ct_2.nii", "ct_1:image ct_2:image"),
+        ("p1-4.png p1-9.png p2-4.png", "p1-4:image p1-9:image p2-4:image"),
         ("anna_ct.nii bob_mri.nii", "anna_ct:image bob_mri:image"),
         ("a_t1.nii a_t2.nii a_seg.nii b_t1.nii b_t2.nii b_seg.nii", "a:t1+t2* b:t1+t2*"),
         ("images/a.nii images/b.nii.gz labels/a.nii.gz labels/c.nii", "a:image* b:image"),

@@ -127,7 +127,7 @@ def _brightness(images: Sequence[Floats], middle: Mask, spacing: Sequence[float]
             reached = ndimage.maximum_filter(scaled, (1, *(round(SKULL_MM / step) + 1 for step in spacing[1:]))) > 0.2
             total += scaled * reached
             count += reached
-    return total / np.maximum(count, 1)
+    return (total / np.maximum(count, 1)).astype(np.float32)
 
 
 def _brain_like(brightness: Floats, face: Array, spacing: Sequence[float]) -> Array:

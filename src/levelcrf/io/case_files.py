@@ -72,7 +72,8 @@ class CaseFiles:
             raise InputError(f"{self.name}: two of its channels have the same name.")
         labels = known = None
         if self.label is not None:
-            labels = read_mask(self.label, main.grid, *(Source(one.grid, one.format, one.files) for one in images))
+            sources = [Source(image.grid, image.format, image.files, placed=image.placed) for image in images]
+            labels = read_mask(self.label, main.grid, *sources)
             if self.unlabelled is not None:
                 known = labels != self.unlabelled
                 labels = labels * known

@@ -26,7 +26,9 @@ def load_dataset(
     spacing: Sequence[float] | None = None,
     series: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """Find the cases in a folder, a CSV or an annotation project, or take a single scan. No voxel is read until a case is asked for.
+    """Find the cases in a folder, a CSV or an annotation project, or take a single scan.
+
+    No voxel is read until a case is asked for.
 
     Parameters
     ----------

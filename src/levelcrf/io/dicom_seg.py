@@ -89,6 +89,7 @@ def _measures(labels: Volume) -> Any:
 
 def _segment(number: int, value: int, structure: Structure | None, release: str) -> Any:
     name = f"label {value}" if structure is None else " ".join(structure.name.replace("\\", "/").split())
+    colour = None if structure is None else highdicom.color.CIELabColor.from_rgb(*bytes.fromhex(structure.colour[1:]))
     return highdicom.seg.SegmentDescription(
         segment_number=number,
         segment_label=name[:64],
@@ -98,5 +99,5 @@ def _segment(number: int, value: int, structure: Structure | None, release: str)
         algorithm_identification=highdicom.AlgorithmIdentificationSequence(
             "Level-set CRF", ARTIFICIAL_INTELLIGENCE, release
         ),
-        display_color=structure and highdicom.color.CIELabColor.from_rgb(*bytes.fromhex(structure.colour[1:])),
+        display_color=colour,
     )

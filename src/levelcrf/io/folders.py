@@ -1,5 +1,6 @@
 """Finding the cases in a folder from the names of its files."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from levelcrf.io.names import (
     is_label,
     numbered,
     shared_prefix,
+    slice_numbers,
     without_prefix,
 )
 from levelcrf.io.pairs import IMAGE_FOLDERS, paired_cases
@@ -23,6 +25,8 @@ MAX_DEPTH = 5  # as in archive/site/patient/study/series; it also ends a loop of
 
 def cases_in(folder: Path, depth: int = 0) -> list[CaseFiles]:
     """Every case in or under a folder. Below the top, a folder with scans in it is taken for one case."""
+    if not os.access(folder, os.R_OK):
+        return [CaseFiles(folder.name, {}, problem=f"{folder}: you have no permission to open this folder.")]
     entries = listing(folder)
     if images := next((entry for entry in (folder, *entries) if _holds_cases(entry)), None):
         return paired_cases(images)
@@ -73,7 +77,7 @@ def _scans(entries: Sequence[Path]) -> list[Path]:
 
 
 def _only_pngs(case: CaseFiles) -> bool:
-    return all(format_of(path) == "png" for path in case.channels.values())
+    return {format_of(path) for path in case.channels.values()} == {"png"}
 
 
 def _holds_cases(folder: Path) -> bool:
@@ -85,7 +89,7 @@ def _holds_cases(folder: Path) -> bool:
 
 
 def _is_series(folder: Path) -> bool:
-    entries = listing(folder)
+    entries = listing(folder) if os.access(folder, os.R_OK) else []
     return _holds_slices(entries) and (is_label(folder) or _series_case(folder, entries).label is None)
 
 
@@ -100,7 +104,11 @@ def _holds_slices(entries: Sequence[Path]) -> bool:
         return not whole and not (len(named) > 1 and distinct_channels(named))
     pictures = [file for file in files if format_of(file) in PICTURES]
     slices = numbered([file for file in pictures if not is_label(file)] or pictures)
-    if len(slices) < 2 or distinct_channels(slices) or any(format_of(file) for file in set(files) - set(pictures)):
+    if (
+        not slice_numbers(slices)
+        or distinct_channels(slices)
+        or any(format_of(file) for file in set(files) - set(pictures))
+    ):
         return False
     from levelcrf.io.pictures import is_stack
 

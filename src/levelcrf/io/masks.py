@@ -90,7 +90,7 @@ def write_mask(path: str | Path, labels: Volume, source: Source | None, structur
         else:
             from levelcrf.io.pictures import write_tiff
 
-            write_tiff(draft, stack, placed=source.format not in PICTURES and source.grid.measured)
+            write_tiff(draft, stack, placed=source.placed and source.grid.measured)
 
 
 def _label_values(path: Path, image: Image) -> Array:
@@ -130,7 +130,7 @@ def _voxel_for_voxel(mask: Volume, image: Image, scan: Source) -> Volume | None:
         drift = np.abs((matrix - np.rint(matrix)) @ _corners(scan.grid)).max()
         if drift < 0.5 and snapped.voxel_volume > 0 and _same_voxels(snapped, mask.grid):
             return Volume(mask.on(snapped, labels=True).data, scan.grid)
-        if scan.format not in PICTURES and scan.grid.measured:
+        if scan.placed and scan.grid.measured:
             return None
     orders = [mask.data.T if (image.format == "nifti") != (scan.format == "nifti") else mask.data]
     if not scan.format:
@@ -143,7 +143,7 @@ def _voxel_for_voxel(mask: Volume, image: Image, scan: Source) -> Volume | None:
 
 def _same_voxels(one: Grid, other: Grid) -> bool:
     ends = [np.sort(corners, axis=1) for corners in (one.to(other) @ _corners(one), _corners(other))]
-    return sorted(one.shape) == sorted(other.shape) and np.allclose(*ends, atol=1e-3)
+    return sorted(one.shape) == sorted(other.shape) and np.allclose(ends[0], ends[1], atol=1e-3)
 
 
 def _nested(mask: Grid, scan: Grid) -> bool:

@@ -65,3 +65,10 @@ def numbered(files: Sequence[Path]) -> list[Path]:
         if count > len(files) / 2:
             return [file for file, own in zip(files, patterns, strict=True) if own == pattern]
     return []
+
+
+def slice_numbers(files: Sequence[Path]) -> tuple[int, ...]:
+    """The one number that differs from name to name. There is none if several do, as with a case and a slice."""
+    numbers = [[int(run) for run in re.findall(r"\d+", stem(file))] for file in files]
+    varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
+    return varying[0] if len(varying) == 1 else ()

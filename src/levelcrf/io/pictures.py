@@ -1,6 +1,5 @@
 """PNG and TIFF: single pictures, stacks, and folders of slices."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -13,6 +12,7 @@ import tifffile
 
 from levelcrf.errors import InputError
 from levelcrf.io.formats import Image, check_size, format_of, name_channels, reading, stem
+from levelcrf.io.names import slice_numbers
 from levelcrf.volume import Array, Grid, Volume
 
 MILLIMETRES = {"m": 1000, "cm": 10, "mm": 1, "inch": 25.4, "nm": 1e-6} | dict.fromkeys(
@@ -145,11 +145,12 @@ def _voxel_size(tiff: Any) -> tuple[tuple[float, float] | None, float | None]:
 
 def _check_numbers(folder: Path, files: Sequence[Path]) -> None:
     """Slices must be numbered evenly, or one is missing."""
-    numbers = [[int(run) for run in re.findall(r"\d+", stem(file))] for file in files]
-    varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
-    if len(varying) != 1 and len(files) > 1:
+    steps = [later - earlier for earlier, later in pairwise(slice_numbers(files))]
+    if not steps and len(files) > 1:
         raise InputError(f"{folder}: the pictures are not one run of numbered slices.")
-    steps = [later - earlier for column in varying for earlier, later in pairwise(column)]
     if len(set(steps)) > 1:
         gap = steps.index(max(steps))
-        raise InputError(f"{folder}: a slice is missing between {files[gap].name} and {files[gap + 1].name}.")
+        raise InputError(
+            f"{folder}: a slice is missing between {files[gap].name} and {files[gap + 1].name}. If each picture is a "
+            "case of its own, name the folder images."
+        )
