@@ -20,6 +20,7 @@ from levelcrf.gui.geometry import KEY, Origin, go_to, grid_of, is_length, origin
 from levelcrf.gui.geometry import case_from_layers as case_from_layers
 from levelcrf.gui.workspace import unwrapped, workspace
 from levelcrf.study.colours import TRUTH_COLOUR
+from levelcrf.study.contrast import contrast_limits
 from levelcrf.volume import Array, Grid, Volume
 
 if TYPE_CHECKING:
@@ -79,13 +80,6 @@ def case_layers(case: Case) -> list[LayerData]:
         style = {"name": f"labels ({case.name})", "metadata": {KEY: Origin(case.grid, case.source, case.name)}}
         layers.append((case.labels, style | placement(case.grid), "labels"))
     return layers
-
-
-def contrast_limits(data: Array) -> tuple[float, float]:
-    """Limits that leave out the few extreme voxels, judged from a sample."""
-    sample = data[tuple(slice(None, None, max(size // 48, 1)) for size in data.shape)].astype(np.float32)
-    low, high = np.percentile(np.nan_to_num(sample), [0.1, 99.95]).tolist()
-    return low, high if high > low else low + 1
 
 
 def find(viewer: Any, role: str) -> Any:

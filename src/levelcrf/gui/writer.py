@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,16 @@ from levelcrf.io.masks import write_mask
 from levelcrf.volume import Volume
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    """napari takes any `ValueError` from a writer to mean that there is no writer, and would say so."""
+    try:
+        yield
+    except InputError as error:
+        raise OSError(str(error)) from error
+
+
+@_explained()
 def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Write a Labels layer on the grid of its scan's files. One drawn by hand takes the image that it lies over."""
     layer = Labels(data, **meta)
@@ -36,6 +48,7 @@ def write_labels(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     return [path]
 
 
+@_explained()
 def write_scan(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Write an Image layer as NIfTI, in the axis order of its scan's files if it has the same voxels."""
     layer = Image(data, **meta)

@@ -91,13 +91,17 @@ def test_an_image_is_saved_as_it_came_but_never_over_its_file(viewer, scan, tmp_
     (image,) = viewer.open(scan, plugin=PLUGIN)
     image.save(str(tmp_path / "copy.nii"))
     assert np.array_equal(nibabel.load(tmp_path / "copy.nii").get_fdata(), nibabel.load(scan).get_fdata())
-    with pytest.raises(InputError, match="not overwritten"):
+    with pytest.raises(OSError, match="not overwritten"):
         image.save(str(scan))
 
 
 def test_another_readers_layer_is_placed_by_its_file(viewer, scan, tmp_path):
-    (theirs,) = viewer.open(scan, plugin="napari")
-    theirs.scale = (-1.5, 2, -3)
+    with npe2.DynamicPlugin("other") as other:
+        layer = [(nibabel.load(scan).get_fdata().T[::-1], {"scale": (-1.5, 2, -3)})]
+        other.contribute.reader(id="other.read", title="Read", filename_patterns=["*.nii.gz"])(
+            lambda path: lambda path: layer
+        )
+        (theirs,) = viewer.open(scan, plugin="other")
     drawn = viewer.add_labels(np.asarray(theirs.data) > 200, scale=theirs.scale)
     case = case_from_layers([theirs, drawn])
     ours = case_from_layers(viewer.open(scan, plugin=PLUGIN))
@@ -138,8 +142,8 @@ def test_ordinary_files_are_left_to_napari(viewer, tmp_path):
     (tmp_path / "notes" / "a.txt").write_text("a")
     names = ["holiday.png", "notes", "notes/a.txt", "slice.png"]
     assert [get_reader(str(tmp_path / name)) is not None for name in names] == [False, False, False, True]
-    viewer.add_labels(np.ones((2, 3, 5, 6), "u1")).save(str(tmp_path / "cells.tif"))
-    assert tifffile.imread(tmp_path / "cells.tif").shape == (2, 3, 5, 6)
+    viewer.add_labels(np.ones((2, 7, 5, 6), "u1")).save(str(tmp_path / "cells.tif"))
+    assert tifffile.imread(tmp_path / "cells.tif").shape == (2, 7, 5, 6)
 
 
 def test_the_manifest_lists_the_formats_that_have_geometry():

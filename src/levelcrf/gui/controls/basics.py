@@ -54,7 +54,7 @@ class Panel(QScrollArea):
         self._column = QVBoxLayout(content)
         self._column.setContentsMargins(6, GAP, 6, GAP)
         self._column.setSpacing(GAP)
-        self._column.addStretch()
+        self._column.addStretch(1)
         self.setWidget(content)
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)

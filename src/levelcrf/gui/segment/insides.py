@@ -18,6 +18,7 @@ from levelcrf.gui.geometry import volume_of
 from levelcrf.gui.segment.bench import Bench
 from levelcrf.gui.segment.player import Player
 from levelcrf.gui.tasks import notify
+from levelcrf.study.contrast import contrast_limits
 from levelcrf.volume import Array, Floats, Volume
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Insides(QWidget):
             if name == PHI and frame is not None:
                 return frame.phis[index], (-(reach := float(np.abs(frame.phis[index]).max())), reach)
             values = feature() if feature else np.mean(scene.energy(index).edge[int(scene.grid.planar) :], axis=0)
-            return values, layers.contrast_limits(values)
+            return values, contrast_limits(values)
 
         def put(made: tuple[Array, tuple[float, float]]) -> None:
             viewer, volume = self._panel.viewer, Volume(made[0], scene.grid)
