@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from levelcrf.io.formats import PICTURES
-
 if TYPE_CHECKING:
     from levelcrf.case import Case
     from levelcrf.study.review.chart import Chart
@@ -24,7 +22,7 @@ _SIDES = ("LR", "PA", "FH")  # the two ends of each axis of RAS+
 
 def sides(case: Case, axis: int) -> tuple[str, str]:
     """The letters for the patient's sides at the start and the end of an axis. A picture does not say: it gets none."""
-    if case.source is None or not case.source.placed or case.source.format in PICTURES:
+    if case.source is None or not case.source.placed:
         return "", ""
     direction = case.grid.affine[:3, axis]
     nearest = int(np.abs(direction).argmax())

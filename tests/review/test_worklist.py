@@ -1,0 +1,192 @@
+import gzip
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from levelcrf.errors import InputError
+from levelcrf.io.dataset import load_dataset
+from levelcrf.models.model import Model
+from levelcrf.scene import BACKGROUND
+from levelcrf.settings import Tuning
+from levelcrf.study.metrics import dice
+from levelcrf.study.review.mending import Mender
+from levelcrf.study.review.record import Runs
+from levelcrf.study.review.store import Store, usual_folder
+from levelcrf.study.review.worklist import Line, Worklist
+from tests.review import scans
+from tests.review.scans import reopened
+
+SAVED = Path(__file__).parent / "saved"
+KEY = ("kept", "0" * 64, "1" * 64)
+
+
+def edit_and_accept(scan, trained=None, level=None, at=3):
+    chart, worklist = reopened(scan, trained, level)
+    labels = chart.review.labels.array()
+    labels[0, at, 3:9] = 1
+    review = chart.review.but(labels=Runs.of(labels)).but(status="accepted", note="Seen", height=170)
+    worklist.record(scan.name, review)
+    worklist.store.flush()
+    return review
+
+
+def test_the_most_doubtful_come_first_and_a_bad_case_stops_nothing(tmp_path):
+    (scans.folder(tmp_path, "ab") / "a.nii.gz").write_bytes(b"broken")
+    entries = [*load_dataset(tmp_path).entries, scans.case(5, "empty", radius=0)]
+    worklist = Worklist(scans.model(), entries, Store())
+    worklist.fill()
+    lines = worklist.lines()
+    assert [(line.name, line.status) for line in lines] == [("empty", "to review"), ("b", "to review"), ("a", "failed")]
+    assert "a.nii.gz" in lines[2].error
+    sure = lines[1].review
+    ranked = [sure.but(warnings=("unlike",), doubt=0.01), sure.but(doubt=0.6), sure.but(doubt=0.2)]
+    urgencies = [Line("b", review).urgency for review in ranked]
+    assert urgencies[0] > urgencies[1] > urgencies[2]
+
+
+def test_a_review_comes_back_and_the_model_is_not_asked_again(monkeypatch):
+    scan = scans.case(3)
+    review = edit_and_accept(scan)
+    assert dice(review.proposed.array() == 1, scan.upright().labels == 1) > 0.9
+    monkeypatch.delattr(Model, "segment")
+    assert reopened(scan)[0].review == review
+    assert reopened(scan.upright())[0].review == review
+
+
+@pytest.mark.parametrize("change", ["model", "voxel", "spacing", "name"])
+def test_a_review_holds_for_its_own_scan_and_model_alone_and_is_never_lost(change):
+    scan, trained = scans.case(3), scans.model()
+    review = edit_and_accept(scan)
+    other = scans.case(3, "renamed" if change == "name" else None)
+    if change == "model":
+        trained = trained.with_tuning(0, Tuning(bias=0.1))
+    elif change == "voxel":
+        other.channels["ct"][20, 20, 5] += 1
+    elif change == "spacing":
+        other = replace(other, grid=replace(other.grid, affine=other.grid.affine * [1, 1, 1.1, 1]))
+    chart, worklist = reopened(other, trained)
+    assert not chart.review.touched
+    assert worklist.store.earlier(chart.review) == (None if change == "voxel" else review)
+    edit_and_accept(other, trained, at=5)
+    assert reopened(scan)[0].review == review
+
+
+def test_each_slice_keeps_its_own_edits_and_the_last_one_picked_counts():
+    scan, trained = scans.case(3), scans.model(planar=True)
+    assert reopened(scan, trained)[0].review is None
+    first = edit_and_accept(scan, trained, level=7)
+    for level, status in [(8, "to review"), (7, "accepted")]:
+        chart, worklist = reopened(scan, trained, level)
+        worklist.record(scan.name, chart.review)
+        worklist.store.flush()
+        latest = reopened(scan, trained)[0]
+        assert (latest.review.level, latest.review.status, latest.review.height) == (level, status, 170)
+        assert np.flatnonzero(latest.labels.data.any(axis=(1, 2))).tolist() == [level]
+    assert latest.review.labels == first.labels
+    with pytest.raises(InputError, match="no slice 14; they run from 0 to 13"):
+        reopened(scan, trained, 14)
+
+
+def test_accepting_holds_for_one_outline():
+    review = edit_and_accept(scans.case(3))
+    assert review.but(note="Seen again", labels=review.labels).status == "accepted"
+    assert review.but(labels=review.proposed).status == review.but(level=2).status == "to review"
+    assert review.but(status="flagged").but(labels=review.proposed).status == "flagged"
+
+
+def test_two_windows_on_one_case_lose_neither_edit():
+    scan = scans.case(3)
+    chart, slow = reopened(scan)
+    slow.record(scan.name, chart.review)
+    slow.store.flush()
+    theirs = edit_and_accept(scan)
+    slow.chart(scan)  # as an export does
+    slow.record(scan.name, ours := chart.review.but(status="flagged"))
+    slow.store.flush()
+    assert reopened(scan)[0].review == ours
+    assert Store().earlier(ours) == theirs
+
+
+def test_what_could_not_be_written_is_kept_for_the_next_try(tmp_path):
+    scan, blocked = scans.case(3), tmp_path / "blocked"
+    blocked.write_text("a file where the folder should be")
+    worklist = Worklist(scans.model(), [scan], Store(blocked))
+    worklist.record(scan.name, review := worklist.chart(scan).review.but(status="accepted"))
+    with pytest.raises(InputError, match="cannot be written"):
+        worklist.store.flush()
+    assert worklist.chart(scan).review == review
+    blocked.unlink()
+    worklist.store.flush()
+    assert Store(blocked).find(review.case, review.scan, review.model) == [review]
+
+
+def saved_file():
+    shutil.copytree(SAVED, usual_folder(), dirs_exist_ok=True)
+    return next(usual_folder().glob("*/*.json.gz"))
+
+
+def test_a_file_of_format_1_opens():
+    saved_file()
+    (review,) = Store().find(*KEY)
+    assert (review.status, review.note, review.height, review.edited) == ("accepted", "Vu, très bien", 172, True)
+    assert review.labels.array().tolist() == [[[0, 1, 1], [0, 2, 0]]]
+
+
+def test_a_newer_or_damaged_file_is_refused():
+    path, rng = saved_file(), np.random.default_rng(0)
+    whole, found = path.read_bytes(), Store().find(*KEY)
+    path.write_bytes(gzip.compress(b'{"format": 2}'))
+    with pytest.raises(InputError, match="newer"):
+        Store().find(*KEY)
+    path.write_bytes(gzip.compress(gzip.decompress(whole).replace(b'"shape":[1,', b'"shape":[9,')))
+    with pytest.raises(InputError, match="damaged"):
+        Store().find(*KEY)
+    refused = 0
+    for trial in range(200):
+        damaged, place = bytearray(whole), rng.integers(len(whole))
+        damaged[place] ^= rng.integers(1, 256)
+        path.write_bytes(damaged if trial % 4 else whole[:place])
+        try:
+            assert Store().find(*KEY) == found  # gzip's header has bytes that mean nothing
+        except InputError as error:
+            refused += path.name in str(error)
+    assert refused > 190
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_last_one():
+    saved_file()
+    program = f"""
+import os
+from levelcrf.study.review.store import Store
+store = Store()
+(review,) = store.find(*{KEY})
+for note in ("saved", "cut short"):
+    store.put(review)
+    store.put(review := review.but(note=note))
+    store.flush()
+    os.fsync = lambda file: (os.ftruncate(file, 20), os._exit(9))
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 9
+    assert [review.note for review in Store().find(*KEY)] == ["saved"]
+
+
+def test_strokes_mend_round_themselves_keep_painting_and_undo_exactly():
+    chart = reopened(scans.case(3))[0]
+    painted = chart.review.labels.array()
+    painted[0, 20:24, 20:24] = 2
+    review, mender = chart.review.but(labels=Runs.of(painted)), Mender(chart.model, chart.given)
+    strokes = np.zeros_like(painted)
+    z, y, x = np.argwhere(painted == 1).mean(axis=0).astype(int)
+    strokes[z, y, x - 3 : x + 4] = strokes[0, 20, 20] = BACKGROUND
+    review = review.but(strokes=Runs.of(strokes))
+    mended = mender.mend(review)
+    labels = mended.array()
+    assert not labels[strokes > 0].any()
+    assert (labels == 1).sum() < (painted == 1).sum() - 30
+    assert (labels[0] == 2).sum() == 15
+    assert mender.mend(review.but(labels=mended, obeyed=review.strokes, strokes=None)) == review.labels
