@@ -10,7 +10,7 @@ import numpy as np
 from qtpy.QtWidgets import QApplication
 
 from levelcrf.gui.geometry import go_to
-from levelcrf.gui.layers import show_case
+from levelcrf.gui.layers import TRUTH, find, show_case
 from levelcrf.samples import sample, sample_dataset
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def start_demo(panel: SegmentWidget, name: str) -> None:
         cases, case = found
         panel.workspace.entries = cases.entries
         show_case(panel.viewer, case)
+        find(panel.viewer, TRUTH).visible = False  # it would give the answer away
         go_to(panel.viewer, case.grid, np.argwhere(np.asarray(case.labels)).mean(axis=0))
 
         def learn(progress: Progress) -> Model:

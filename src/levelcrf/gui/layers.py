@@ -144,9 +144,10 @@ def hand_over(viewer: Any, role: str) -> None:
 
 
 def lower(viewer: Any, layer: Any) -> None:
-    """Put a layer just above the scan, so that it covers no contour."""
+    """Put a layer just above the scan and its labels, so that it covers no contour."""
     stack = unwrapped(viewer).layers
-    stack.move(stack.index(layer), max((stack.index(image) + 1 for image in channel_layers(viewer)), default=0))
+    below = [one for one in (*channel_layers(viewer), find(viewer, TRUTH)) if one is not None]
+    stack.move(stack.index(layer), max((stack.index(one) + 1 for one in below), default=0))
 
 
 def put_image(viewer: Any, role: str, volume: Volume, name: str, **style: Any) -> Any:

@@ -107,13 +107,15 @@ class Results(QWidget):
         if name != LEVEL_SET:
             colour = METHOD_COLOURS.get(name) or PIN_COLOURS[(int(name.split()[1]) - 1) % len(PIN_COLOURS)]
             colours = dict.fromkeys(colours, colour)
-        flat = viewer.dims.ndisplay == 2
+        flat, old = viewer.dims.ndisplay == 2, layers.find(viewer, role_of(name))
         own = Volume(found.labels.data.copy(), found.labels.grid)
         style = {"opacity": 0.2 if name == LEVEL_SET else 1, "visible": flat}
         layer = layers.put_labels(
             viewer, role_of(name), own, name, colours, contour=int(name != LEVEL_SET), keep_edits=True, **style
         )
         layers.name_structures(layer, found.structures)
+        if layer is not old:
+            layers.lower(viewer, layer)
         if not flat:
             self._hidden.append(role_of(name))
         elif name == LEVEL_SET:

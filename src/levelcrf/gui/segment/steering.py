@@ -22,7 +22,7 @@ class PriorSwitch(QWidget):
         self._before = 0.0
         self.structure = combo(tip="The sliders, plots and table are for this structure.")
         self.structure.activated.connect(lambda index: bench.select(index))
-        self._structures = labelled("Steer", self.structure)
+        self._structures = labelled("Structure", self.structure)
         self.switch = QCheckBox("Use the shape prior")
         self.switch.toggled.connect(self._switched)
         self.form = SettingsForm(Tuning(), ["beta"])
