@@ -11,6 +11,8 @@ import pytest
 
 import levelcrf
 from levelcrf import phantoms
+from levelcrf.annotate.project import Project
+from levelcrf.annotate.records import Part
 from levelcrf.cli import COMMANDS
 from levelcrf.samples import sample_folder
 from levelcrf.study.metrics import dice
@@ -25,6 +27,8 @@ def voxels(path):
 def test_help_imports_no_maths():
     script = f"""
 import sys
+from levelcrf.annotate.project import Project
+from levelcrf.annotate.records import Part
 from levelcrf.cli import main
 for command in [[], *([name] for name in {list(COMMANDS)})]:
     try:
@@ -122,6 +126,16 @@ def test_training_warns_of_a_case_whose_labels_are_empty(run, scans, tmp_path):
     ran = run("train", scans, "-o", tmp_path / "m.levelcrf", *QUICK, "--no-prior")
     assert "Warning: b: Its labels hold no object." in ran.err
     assert "no shape prior" in run("segment", tmp_path / "m.levelcrf", scans, "-o", tmp_path, "--start", "prior").err
+
+
+def test_an_annotation_project_brings_its_structures_and_preset(run, tmp_path):
+    case, project = phantoms.brain_tumour(0), Project.for_work(tmp_path / "project")
+    project.revise(preset="brain-tumour", structures=[Part(name=name, colour="#000000") for name in ("core", "oedema")])
+    project.add([case])
+    project.accept(case, np.where(case.labels == 4, 1, case.labels).astype(np.uint8), "drawn")
+    assert run("train", project.folder, "-o", tmp_path / "m.levelcrf", "--paper").code == 0
+    settings = levelcrf.load_model(tmp_path / "m.levelcrf").settings
+    assert (settings.preset, settings.structures) == ("brain-tumour", {"core": (1,), "oedema": (2,)})
 
 
 def test_a_channel_mapping_is_remembered(run, tmp_path):

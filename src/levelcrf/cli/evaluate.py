@@ -18,7 +18,7 @@ def evaluate(
     scheduler: Scheduler = None,
 ) -> None:
     """Score the level set, the graph cut and active regions on patients that they were not trained on."""
-    choices = options.choices()
+    choices = options.choices(dataset)
     check_writable(output)
     from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, show_table, warn
     from levelcrf.study import evaluation

@@ -99,13 +99,17 @@ class TrainOptions:
     working_spacing: Annotated[float | None, setting(TrainSettings, "spacing")] = None
     seed: Annotated[int | None, setting(TrainSettings, "seed")] = None
 
-    def choices(self) -> dict[str, Any]:
-        """The checked keywords for `levelcrf.train`."""
+    def choices(self, dataset: Path) -> dict[str, Any]:
+        """The checked keywords for `levelcrf.train`. An annotation project supplies those that were not given."""
+        from levelcrf.annotate.project import PLAN, Project
+
         if self.labels is not None and self.structure:
             raise InputError("Give --labels for one structure or --structure for several, but not both.")
         structures = parse_structures(self.structure or ([] if self.labels is None else [self.labels]))
         choices = {name: value for name, value in vars(self).items() if name in TrainSettings.model_fields}
         choices |= {"structures": structures or None, "spacing": self.working_spacing}
+        if (dataset / PLAN).is_file():
+            choices |= {name: value for name, value in Project(dataset).choices().items() if choices[name] is None}
         train_settings(**choices)
         return choices
 

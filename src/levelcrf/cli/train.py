@@ -21,7 +21,7 @@ def train(
     scans: ScanOptions,
 ) -> None:
     """Learn a model from labelled scans, and say what score to expect of it on new patients."""
-    choices = options.choices()
+    choices = options.choices(dataset)
     from levelcrf.cli.terminal import progress_bar, say, show_notes, warn
     from levelcrf.models import training
     from levelcrf.study.expectation import expected_scores

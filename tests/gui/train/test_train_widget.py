@@ -7,6 +7,8 @@ from qtpy.QtCore import Qt
 
 import levelcrf
 from levelcrf import phantoms
+from levelcrf.annotate.project import Project
+from levelcrf.annotate.records import Part
 from levelcrf.gui.train.widget import TrainWidget
 from levelcrf.samples import sample_folder
 
@@ -22,7 +24,7 @@ def scans(tmp_path):
 def widget(dock):
     """With the paper's quick model chosen."""
     made = dock(TrainWidget)
-    made.choices.use_preset("muscle")
+    made.choices.use("muscle")
     made.choices.main.controls["paper"].value = True
     made.choices.expert.controls["prior"].value = False
     made.choices.expert.controls["spacing"].value = 4
@@ -151,6 +153,16 @@ def test_cancelling_leaves_no_model(widget, scans, settle):
     settle(widget)
     assert widget.workspace.model is None
     assert widget.train_button.isEnabled()
+
+
+def test_an_annotation_project_brings_its_structures(widget, settle, tmp_path):
+    case, project = phantoms.abdomen(0), Project.for_work(tmp_path)
+    project.set_structures([Part(name=name, colour="#000000") for name in ("muscle", "fat")])
+    project.add([case])
+    project.accept(case, case.labels, "drawn")
+    widget.cases.add_button.open(tmp_path)
+    settle(widget)
+    assert widget.choices.settings().structures == {"muscle": (1,), "fat": (2,)}
 
 
 def test_a_sample_brings_its_preset(dock, settle):

@@ -12,6 +12,7 @@ from typing import Any
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSizePolicy, QTableWidgetItem, QVBoxLayout, QWidget
 
+from levelcrf.annotate.project import PLAN, Project
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
@@ -19,6 +20,8 @@ from levelcrf.gui.controls import Note, OpenButton, Panel, ProgressRow, Table, b
 from levelcrf.gui.controls.basics import GAP
 from levelcrf.gui.geometry import go_to
 from levelcrf.gui.train.cases import Row, read_rows, usual_channels, verdicts
+from levelcrf.io.case_files import CaseFiles
+from levelcrf.samples import SAMPLES
 from levelcrf.settings import TrainSettings
 
 CASE, PATIENT, PROBLEM = range(3)
@@ -29,7 +32,8 @@ class CaseTable(QWidget):
     """Cases are added, checked in the background, and opened by a click. A double click edits a patient."""
 
     changed = Signal()
-    sample_added = Signal(str)
+    suggested = Signal(object)
+    """The preset, and perhaps the structures, that a sample or an annotation project comes with."""
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
@@ -95,7 +99,11 @@ class CaseTable(QWidget):
     def _opened(self, entries: Sequence[Entry]) -> None:
         self.add(entries)
         if self.add_button.sample:
-            self.sample_added.emit(self.add_button.sample)
+            self.suggested.emit({"preset": SAMPLES[self.add_button.sample].preset})
+        elif isinstance(entries[0], CaseFiles) and entries[0].label:
+            projects = [folder for folder in entries[0].label.parents if (folder / PLAN).is_file()]
+            if projects:
+                self.suggested.emit(Project(projects[0]).choices())
 
     def _check(self) -> None:
         def checked(read: Sequence[Row]) -> None:

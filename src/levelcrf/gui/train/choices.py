@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QVBoxLayout, QWidget
 
@@ -12,7 +14,7 @@ from levelcrf.presets import train_settings
 from levelcrf.settings import Preset, TrainSettings
 
 _MAIN = ("preset", "kind", "paper")
-_EXPERT = ("shape_term", "prior", "symmetry", "stretch", "spacing", "folds", "seed")
+_EXPERT = ("shape_term", "prior", "symmetry", "landmarks", "oriented", "stretch", "spacing", "folds", "seed")
 
 
 class Choices(QWidget):
@@ -60,8 +62,11 @@ class Choices(QWidget):
     def unlabelled_value(self) -> int | None:
         return None if self.unlabelled.value() < 0 else self.unlabelled.value()
 
-    def use_preset(self, preset: Preset) -> None:
+    def use(self, preset: Preset, structures: Mapping[str, Sequence[int]] | None = None) -> None:
         self.main.controls["preset"].value = preset
+        if structures:
+            self.structures.setText("; ".join(f"{name}={','.join(map(str, v))}" for name, v in structures.items()))
+            self.changed.emit()
 
     def _main_changed(self) -> None:
         new, old = self.main.value, self.expert.value

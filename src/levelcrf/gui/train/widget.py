@@ -14,7 +14,6 @@ from levelcrf.gui.train.case_table import CaseTable
 from levelcrf.gui.train.cases import Row, usable_rows
 from levelcrf.gui.train.choices import Choices
 from levelcrf.gui.train.results import EvaluationFold, WeightsFold, docked_plot
-from levelcrf.samples import SAMPLES
 from levelcrf.work import Progress, part
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class TrainWidget(Panel):
         self._reveal.setInterval(100)
         self._reveal.timeout.connect(lambda: self.ensureWidgetVisible(self.results.save_button))
         self.cases.changed.connect(self._enable)
-        self.cases.sample_added.connect(lambda name: self.choices.use_preset(SAMPLES[name].preset))
+        self.cases.suggested.connect(lambda choices: self.choices.use(**choices))
         self.tasks.changed.connect(self._enable)
         self.choices.changed.connect(self._judge)
         self.choices.patients.returnPressed.connect(self._find_patients)
@@ -125,6 +124,6 @@ class TrainWidget(Panel):
             self.expected.say(*expected_scores(model))
             self.weights.describe(model)
             if self.workspace.training and not self.cases.rows:
-                self.choices.use_preset(model.settings.preset)
+                self.choices.use(model.settings.preset, model.settings.structures)
                 self.cases.add(self.workspace.training)
         self._enable()
