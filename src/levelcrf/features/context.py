@@ -28,8 +28,8 @@ class Context(Bank):
             self.add("earlier guess", part)
             self.add("earlier guess", self.blur(part, 2))
 
-        pieces, _ = ndimage.label(chance >= 0.4 * blurred[2].max())
-        masses = np.bincount(pieces[pieces > 0], chance[pieces > 0] ** 2, 2) + 1e-9
+        pieces, _ = ndimage.label(chance >= min(0.4 * blurred[2].max(), chance.max()))
+        masses = np.bincount(pieces[pieces > 0], chance[pieces > 0] ** 2 + 1e-9)
         main = np.nonzero(pieces == masses.argmax())
         self.add("size of the guess's piece", (masses / masses.max()).astype(np.float32)[pieces])
         weight = chance[main] + 1e-6

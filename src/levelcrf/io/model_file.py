@@ -1,9 +1,10 @@
-"""The `.levelcrf` file: a zip of `model.json` and numbered `.npy` arrays."""
+"""The `.levelcrf` file: a zip of `model.json`, numbered `.npy` arrays, and a checksum of them all."""
 
 import hashlib
 import io
 import json
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,13 +23,14 @@ S = TypeVar("S", bound=Stored)
 
 def write(path: Path, model: Stored) -> None:
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, content in _members(model).items():
+        members = _members(model)
+        for name, content in (members | {"sha256": _digest(members.values()).encode()}).items():
             # A bare ZipInfo carries no date, so equal models make equal files.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
 
 def fingerprint(model: Stored) -> str:
-    return hashlib.sha256(b"".join(_members(model).values())).hexdigest()
+    return _digest(_members(model).values())
 
 
 def read(path: Path, kind: type[S]) -> S:
@@ -36,11 +38,13 @@ def read(path: Path, kind: type[S]) -> S:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path}: it unpacks to over {MAX_BYTES >> 20} MiB, which no model does.")
-            content = json.loads(archive.read("model.json"))
+            content = json.loads(text := archive.read("model.json"))
             if content["version"] > VERSION:
                 raise InputError(f"{path}: this model is from a newer napari-levelcrf. Upgrade to open it.")
-            arrays = [_array(archive.read(f"{number}.npy")) for number in range(content["arrays"])]
-        return kind.model_validate(content["model"], context=arrays)
+            arrays = [archive.read(f"{number}.npy") for number in range(content["arrays"])]
+            if archive.read("sha256").decode() != _digest([text, *arrays]):
+                raise InputError(f"{path}: the model is damaged: it has been changed since it was saved.")
+        return kind.model_validate(content["model"], context=[_array(array) for array in arrays])
     except InputError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -59,12 +63,13 @@ def _members(model: Stored) -> dict[str, bytes]:
     return members
 
 
+def _digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()
+
+
 def _array(content: bytes) -> Array:
     """Unlike `np.load`, this allocates no more than the bytes that are there, whatever the header claims."""
     stream = io.BytesIO(content)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    array = np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).copy()
-    if not np.isfinite(array).all():
-        raise ValueError("an array holds NaN or infinity")
-    return array
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).copy()

@@ -13,7 +13,7 @@ from levelcrf.case import Case
 from levelcrf.errors import InputError
 from levelcrf.features.align import align_channels
 from levelcrf.features.brain import brain_mask, has_skull
-from levelcrf.features.intensity import Levels, looks_like_ct
+from levelcrf.features.intensity import AIR_HU, Levels, looks_like_ct
 from levelcrf.features.outline import depth_inside, find_body
 from levelcrf.features.scan import Example, Scan
 from levelcrf.io.channels import match_channels
@@ -145,13 +145,15 @@ class Frame(Stored):
         return Example(scan, target, case.patient)
 
     def complaints(self, case: Case) -> list[str]:
-        """Channels that are plainly of another modality."""
+        """Channels that are plainly of another modality. Only CT has air near -1000."""
         channels = _thinned(match_channels(case, self.channels).upright()).channels
-        return [
-            f"{name} is not CT in Hounsfield units"
-            for (name, channel), ct in zip(channels.items(), self.ct, strict=True)
-            if ct and not looks_like_ct(channel)
-        ]
+        found = []
+        for (name, channel), ct in zip(channels.items(), self.ct, strict=True):
+            if ct and not looks_like_ct(channel):
+                found.append(f"{name} is not CT in Hounsfield units")
+            elif not ct and looks_like_ct(channel) and (np.abs(channel - AIR_HU) < 50).mean() > 0.02:
+                found.append(f"{name} looks like CT")
+        return found
 
     def _units(self, case: Case) -> Array:
         """What to multiply the case's lengths by, where only one of it and the model knows its millimetres."""

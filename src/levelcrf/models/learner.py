@@ -68,8 +68,9 @@ L = TypeVar("L", bound=Learner)
 
 
 def bounded(node: Array, scan: Scan) -> Floats:
-    """Log-odds kept finite, and certain that nothing lies outside the body."""
-    return np.where(scan.reach, node.clip(-CERTAIN, CERTAIN), -CERTAIN).astype(np.float32, order="C")
+    """Log-odds kept finite, and certain that nothing lies outside the body or in a blank scan."""
+    possible = scan.reach & (np.ptp(scan.image, axis=(1, 2, 3)).max() > 1e-3)
+    return np.where(possible, node.clip(-CERTAIN, CERTAIN), -CERTAIN).astype(np.float32, order="C")
 
 
 def others(folds: Sequence[Sequence[int]]) -> list[list[int]]:
