@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -63,7 +64,7 @@ class ActiveRegions(PaperFeatures):
         return [self.model_copy(update={"alpha": alpha}) for alpha in ALPHAS]
 
     def adapted(self, evidence: Evidence, scan: Scan) -> Evidence:
-        return Evidence(evidence.node, self._edge(scan))
+        return replace(evidence, edge=self._edge(scan))
 
     def evidence(self, scan: Scan) -> list[Evidence]:
         bins, edge = _bins(self.maps(scan)), self._edge(scan)

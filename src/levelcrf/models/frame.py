@@ -13,6 +13,7 @@ from levelcrf.case import Case
 from levelcrf.errors import InputError
 from levelcrf.features.align import align_channels
 from levelcrf.features.brain import brain_mask, has_skull
+from levelcrf.features.filters import extremes
 from levelcrf.features.intensity import AIR_HU, Levels, looks_like_ct
 from levelcrf.features.outline import depth_inside, find_body
 from levelcrf.features.scan import Example, Scan
@@ -136,12 +137,15 @@ class Frame(Stored):
         full = Volume(target_of(case, structures, stretch), case.grid).upright()
         box = full.grid.crop(full.grid.under(scan.grid))
         target = np.full(scan.grid.shape, -1, np.int8)
-        most = np.zeros(scan.grid.shape, np.float32)
+        most, known = np.zeros((2, *scan.grid.shape), np.float32)
         # Each working voxel takes the commonest known label in it, so that a thin stroke survives.
         for value in range(len(structures) + 1):
             share = Volume(full.data == value, full.grid).on(box).on(scan.grid).data
             target[share > most] = value
             most = np.maximum(most, share)
+            known += share
+        # A labelled slice that only grazes a working slice says little about it.
+        target[known < 0.6 * extremes(known, max(scan.spacing), scan.spacing)[1]] = -1
         return Example(scan, target, case.patient)
 
     def complaints(self, case: Case) -> list[str]:
