@@ -12,7 +12,7 @@ from levelcrf.case import Case
 from levelcrf.energy import Energy, next_along
 from levelcrf.errors import InputError
 from levelcrf.features.intensity import Levels
-from levelcrf.features.outline import find_body
+from levelcrf.features.outline import IN_PLANE, find_body
 from levelcrf.solvers.graph_cut import graph_cut
 from levelcrf.volume import Array, Floats, Mask, Volume, bounding_box
 
@@ -21,8 +21,10 @@ SCALP_MM = 6  # no brain is nearer the skin than this
 FACE_MM = (60, 85)  # the eyes begin between these depths below the crown
 SHEET_MM = 4  # half the thickness of marrow, dura and nerves
 NOTCH_MM = 8  # the radius of the ball that the finished outline lets in
+THIN_MM = 3  # the roof of the orbits hides between thicker slices
 WORKING_MM = 2.0
 TISSUE = 0.5  # of the brain's usual brightness
+FAT = 1.35
 BRAIN_ML = (250, 2300)  # from an infant's to the largest
 
 
@@ -104,7 +106,29 @@ def _brain(images: Sequence[Floats], depth: Array, spacing: Sequence[float]) -> 
     brightness = _brightness(images, middle, spacing)
     fixed = np.where(depth < SCALP_MM, -1, middle)
     energy = Energy(_brain_like(brightness, face, spacing), _cut_costs(brightness, face, spacing), spacing, fixed=fixed)
-    return _tidied(graph_cut(energy).mask & (brightness > TISSUE), spacing)
+    brain = _tidied(middle | (graph_cut(energy).mask & (brightness > TISSUE)), spacing)
+    if spacing[0] <= THIN_MM:
+        return brain
+    brow = (below_crown > FACE_MM[0] / 2) * front**2
+    # One channel at a time, because a sequence that suppresses fat would hide it in the mean.
+    fat = [_fat(_brightness([image], middle, spacing), brain, depth, brow, spacing) for image in images]
+    return _largest(ndimage.binary_opening(brain & ~np.any(fat, axis=0), IN_PLANE, iterations=2))
+
+
+def _fat(brightness: Floats, brain: Mask, depth: Array, brow: Array, spacing: Sequence[float]) -> Mask:
+    """The marrow of the brow and the fat of the orbits, which thick slices blur into the brain.
+
+    They are bright, shallow and thin, with dark bone or muscle beside them. A tumour has mostly brain beside it.
+    """
+    patches, count = ndimage.label(ndimage.binary_dilation(brain, IN_PLANE) & (brightness > FAT), IN_PLANE)
+    if not count:
+        return patches > 0
+    every = np.arange(1, count + 1)
+    window = (1, *(2 * round(SHEET_MM / step) + 1 for step in spacing[1:]))
+    by_bone = ndimage.minimum_filter(brightness, window) < 0.8
+    fat = (ndimage.mean(by_bone * brow, patches, every) > 0.4) & (ndimage.mean(depth, patches, every) < 35)
+    fat &= np.isin(every, patches[~ndimage.binary_erosion(brain, IN_PLANE, iterations=2)])  # it reaches the outline
+    return ndimage.binary_dilation(np.append(False, fat)[patches], IN_PLANE, iterations=2)
 
 
 def _depth(head: Mask, spacing: Sequence[float]) -> Array:
@@ -147,7 +171,7 @@ def _cut_costs(brightness: Floats, face: Array, spacing: Sequence[float]) -> lis
         beside = next_along(brightness, axis)
         darker = np.minimum(brightness, beside)
         alike = darker / np.maximum(np.maximum(brightness, beside), 1e-3)
-        trust = 1 - face * max(0, 1 - 3 / spacing[axis])  # the thin roof of the orbits hides between thick slices
+        trust = 1 - face * max(0, 1 - THIN_MM / spacing[axis])
         costs.append(trust * np.minimum(darker, 1) ** 4 * (0.2 + 0.8 * alike**4) + 0.003)
     return costs
 
@@ -158,7 +182,7 @@ def _tidied(tissue: Mask, spacing: Sequence[float]) -> Mask:
     def grown(mask: Mask, radius: float) -> Mask:
         return ndimage.distance_transform_edt(~mask, spacing) <= radius if mask.any() else mask
 
-    body = grown(_largest(~grown(~_filled(tissue), SHEET_MM)), SHEET_MM)
+    body = grown(_largest(~grown(~tissue, SHEET_MM)), SHEET_MM)
     return _filled(~grown(~grown(body, NOTCH_MM), NOTCH_MM))
 
 
