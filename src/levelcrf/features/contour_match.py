@@ -24,7 +24,7 @@ KEPT = 8  # contours, spread over the range of sizes
 LIKENESS = 2.0  # the weight of the whole vertebra's pattern beside the contour's response
 SIGMA = 1.5  # mm, of the LoG. It answers most strongly about this far inside an edge.
 STRONG = 0.1  # a response beyond this counts for little more, so that a short bright arc cannot beat a whole faint one
-DRIFT = 0.7  # what a millimetre's move between slices costs, in millimetres of slices that match perfectly
+DRIFT = 0.7  # the cost of a millimetre's move between slices, in response times millimetres along the spine
 STEADY = 3.0  # mm along the spine over which the match is averaged
 
 
@@ -69,7 +69,7 @@ class Templates(Stored):
 
     @classmethod
     def of(cls, masks: Sequence[Mask], spacings: Sequence[Sequence[float]]) -> Templates:
-        """Learn from labelled slices, none of them empty. Those with no sizeable body, such as a disc's, are left out."""
+        """Learn from labelled slices, none of them empty. Those with little body, as at a disc, are left out."""
         centres, radii = map(np.array, zip(*map(upper_contour, masks, spacings), strict=True))
         least = radii.min(axis=1)
         bodies = np.flatnonzero(least >= 0.75 * np.percentile(least, 75))
@@ -118,6 +118,7 @@ def match_contours(tone: Floats, contours: Array, spacing: Sequence[float], bonu
     """The contour and the place with the highest mean LoG response, for each slice of `tone`.
 
     A slice through a disc has no body to match, so the places form one path through the slices that pays for moving.
+    `bonus` is added to each place's response.
     """
     # The edges of fat and air are as sharp as those of bone, so all that is darker than the background is levelled.
     response = np.tanh(-laplacian(np.maximum(tone, 0), SIGMA, spacing) / STRONG)

@@ -72,7 +72,7 @@ def sift(slopes: Floats, points: Array, cell: float, spacing: Sequence[float]) -
 
 
 def _shares(size: int, width: float) -> Floats:
-    """Each pixel's share in a cell centred on each pixel, and on each of those beyond the ends that a cell can reach."""
+    """Each pixel's share in a cell centred on each pixel, and on those beyond the ends that a cell can reach."""
     beyond = int(width) + 1
     distance = np.abs(np.arange(-beyond, size + beyond)[:, None] - np.arange(size))
     return (np.maximum(1 - distance / width, 0) / width).astype(np.float32)

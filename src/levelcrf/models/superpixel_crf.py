@@ -5,31 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Literal, Self
 
 import numpy as np
 from scipy.special import expit
 
-from levelcrf.energy import Regions
-from levelcrf.features.contour_match import Match, Templates, drawn
+from levelcrf.features.contour_match import Match, Templates
+from levelcrf.features.filters import smooth
 from levelcrf.features.scan import Example, Scan
-from levelcrf.features.superpixels import COLUMN_GROUPS, GROUPS, Superpixels, side
+from levelcrf.features.superpixels import COLUMN_GROUPS, DENOISE, GROUPS, Superpixels
 from levelcrf.features.tone import Tone, compressed
-from levelcrf.models.learner import CERTAIN, HeldOut, Learner, Weights, bounded
+from levelcrf.models.learner import HeldOut, Learner, Weights, bounded
 from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import edge_weights
 from levelcrf.models.superpixel_potentials import Lesson, Potentials, fit_potentials
 from levelcrf.models.superpixel_refiner import Surroundings
 from levelcrf.models.superpixel_slabs import Slab, draw_slabs, slice_folds, trimmed
+from levelcrf.models.superpixel_slices import Slices, painted
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
 from levelcrf.volume import Array, Floats, Mask
 from levelcrf.work import Progress, in_parallel, part
 
+EDGE_GAIN = 8.0  # a slope of one over this, in tone a millimetre, halves the cost of boundary
 TEMPLATE_SLICES = 80
 MARGIN = 15.0  # mm that the window reaches beyond the training labels
-VOXELS, HIDDEN, STEPS = 200_000, (64, 32), 1500  # for the refining network
+VOXELS, HIDDEN, STEPS = 200_000, (64, 32), 2400  # for the refining network
 
 
 class SuperpixelCRF(Learner):
@@ -68,59 +71,48 @@ class SuperpixelCRF(Learner):
         )
         window = _window(slabs, matches)
 
-        def lessons_of(index: int) -> list[Lesson]:
-            slab = slabs[index]
-            found = (
-                Superpixels.of(slab.tones[0], matches[index], n, window, slab.spacing) for n in range(len(slab.target))
-            )
-            return [
-                Lesson(
-                    superpixels,
-                    superpixels.counts(target, structures + 1),
-                    slab.spacing[1] * slab.spacing[2],
-                    slab.fold,
-                )
-                for superpixels, target in zip(found, slab.target, strict=True)
-            ]
-
-        lessons = in_parallel(lessons_of, range(len(slabs)), part(progress, 0.1, 0.35), "Describing superpixels")
-        flat = [lesson for some in lessons for lesson in some]
-        potentials, odds = fit_potentials(flat, structures, taught, rng, part(progress, 0.35, 0.75))
+        lessons = in_parallel(
+            lambda index: _lessons(slabs[index], matches[index], window, structures),
+            range(len(slabs)),
+            part(progress, 0.1, 0.35),
+            "Describing superpixels",
+        )
+        potentials, odds = fit_potentials(list(chain(*lessons)), structures, taught, rng, part(progress, 0.35, 0.75))
         starts = np.cumsum([0, *map(len, lessons)])
 
-        def voxels_of(index: int) -> tuple[Floats, Array]:
-            slab, own = slabs[index], slice(starts[index], starts[index + 1])
-            painted = [
-                _painted(l.superpixels, o, slab.target.shape[1:]) for l, o in zip(flat[own], odds[own], strict=True)
+        def voxels(index: int) -> tuple[Floats, Array]:
+            slab, own = slabs[index], odds[starts[index] : starts[index + 1]]
+            pixels = [
+                painted(lesson.superpixels, values, slab.target.shape[1:])
+                for lesson, values in zip(lessons[index], own, strict=True)
             ]
-            around = Surroundings(slab.tones, np.stack(painted, axis=1), matches[index].centroids(), slab.spacing)
+            around = Surroundings(slab.tones, np.stack(pixels, axis=1), matches[index].centroids(), slab.spacing)
             return around.draw(
-                slab.target, VOXELS * len(painted) // len(flat), np.random.default_rng([settings.seed, index])
+                slab.target, VOXELS * len(own) // len(odds), np.random.default_rng([settings.seed, index])
             )
 
-        voxels = in_parallel(voxels_of, range(len(slabs)), part(progress, 0.75, 0.8), "Learning the boundary")
-        rows, classes = map(np.concatenate, zip(*voxels, strict=True))
-        owners = np.repeat([slab.fold for slab in slabs], [len(some) for _, some in voxels])
-
-        def finish(index: int) -> Self:
-            chosen = np.flatnonzero(taught[index][owners])
-            steps = STEPS if index == len(taught) - 1 else STEPS // 3
-            refiner = fit_network(rows, classes, chosen, structures + 1, HIDDEN, steps, [settings.seed, index])
-            return cls(
-                tone=tone, templates=templates[index], window=window, potentials=potentials[index], refiner=refiner
-            )
-
-        *partial_models, whole = in_parallel(
-            finish, range(len(taught)), part(progress, 0.8, 1), "Learning the boundary"
+        samples = in_parallel(voxels, range(len(slabs)), part(progress, 0.75, 0.8), "Learning the boundary")
+        refiners = _refiners(
+            samples, [slab.fold for slab in slabs], taught, structures, settings.seed, part(progress, 0.8, 1)
         )
-        return whole, lambda index: _held_out(partial_models, examples[index].scan, homes[index])
+        *by_fold, whole = (
+            cls(tone=tone, templates=contours, window=window, potentials=terms, refiner=refiner)
+            for contours, terms, refiner in zip(templates, potentials, refiners, strict=True)
+        )
+        return whole, lambda index: _held_out(by_fold, examples[index].scan, homes[index])
 
     def evidence(self, scan: Scan) -> list[Evidence]:
-        reading = Reading(self, scan.image, scan.spacing)
+        slices = Slices(self, scan.image, scan.spacing)
         return [
-            replace(found, regions=reading.regions(k, found.node, scan))
-            for k, found in enumerate(_voxel_evidence(reading.refined(), scan))
+            replace(found, regions=slices.regions(k, found.node, scan))
+            for k, found in enumerate(self.for_voxels(slices.refined(), scan))
         ]
+
+    def for_voxels(self, nodes: Floats, scan: Scan) -> list[Evidence]:
+        """The level set's terms. A boundary is cheapest where the image changes fastest."""
+        calm = smooth(compressed(self.tone.channels(scan.image)[:1]), DENOISE, scan.spacing)
+        edge = edge_weights(EDGE_GAIN * calm, np.ones(1), scan.spacing)
+        return [Evidence(bounded(node, scan), edge) for node in nodes]
 
     def weights(self, channels: Sequence[str]) -> list[Weights]:
         """A kernel has no weights, so each group of features shows how far apart it puts the support vectors."""
@@ -132,88 +124,50 @@ class SuperpixelCRF(Learner):
         return [Weights(by_group((svm.weights @ svm.vectors) ** 2), edge) for svm in self.potentials.machines]
 
     def features(self, scan: Scan) -> dict[str, Callable[[], Array]]:
-        reading = cache(lambda: Reading(self, scan.image, scan.spacing))
+        slices = cache(lambda: Slices(self, scan.image, scan.spacing))
         count = len(self.potentials.machines)
         names = ["SVM probability"] if count == 1 else [f"SVM probability, structure {k + 1}" for k in range(count)]
         return {
-            "superpixels": lambda: reading().numbers,
-            "matched contour": lambda: reading().contours(),
-            **{name: partial(lambda k: expit(reading().odds[k]), k) for k, name in enumerate(names)},
+            "superpixels": lambda: slices().numbers,
+            "matched contour": lambda: slices().contours(),
+            **{name: partial(lambda k: expit(slices().odds[k]), k) for k, name in enumerate(names)},
         }
 
 
-class Reading:
-    """The paper's part of the work on one scan, a slice at a time.
-
-    Attributes
-    ----------
-    numbers
-        Each voxel's superpixel, from 1, or 0 beyond the window.
-    odds
-        The SVM's log-odds of each voxel's superpixel, for each structure.
-    pairs, costs
-        The touching superpixels by number, and for each structure the energy of parting them.
-    """
-
-    def __init__(self, model: SuperpixelCRF, image: Floats, spacing: Sequence[float]) -> None:
-        self.model, self.spacing = model, spacing
-        self.tones = compressed(model.tone.channels(image))
-        self.match = model.templates.match(self.tones[0], spacing)
-        self.numbers = np.zeros(image.shape[1:], np.int32)
-        self.odds = np.empty((len(model.potentials.machines), *image.shape[1:]), np.float32)
-        pairs, costs = zip(*in_parallel(self._read, range(image.shape[1])), strict=True)
-        counts = self.numbers.max(axis=(1, 2))
-        before = np.cumsum(counts, dtype=np.int32) - counts
-        np.add(self.numbers, before[:, None, None], out=self.numbers, where=self.numbers > 0)
-        self.pairs = np.concatenate([some + start + 1 for some, start in zip(pairs, before, strict=True)])
-        self.costs = np.concatenate(costs, axis=1) * spacing[0]
-
-    def _read(self, number: int) -> tuple[Array, Array]:
-        found = Superpixels.of(self.tones[0], self.match, number, self.model.window, self.spacing)
-        self.numbers[number][found.box] = found.index + 1
-        self.odds[:, number] = _painted(found, self.model.potentials.odds(found), self.numbers.shape[1:])
-        return found.pairs, self.model.potentials.costs(found)
-
-    def refined(self) -> Floats:
-        return Surroundings(self.tones, self.odds, self.match.centroids(), self.spacing).refined(self.model.refiner)
-
-    def regions(self, k: int, node: Floats, scan: Scan) -> Regions:
-        """The graph for the cut. Its offsets take each superpixel's node term from `node` back to the SVM's."""
-        # Beyond the window the regions are squares, so that a stroke there takes no more than it would inside.
-        cells = [
-            np.arange(size) // max(round(side(self.spacing) / step), 1)
-            for size, step in zip(node.shape, self.spacing, strict=True)
-        ]
-        squares = np.ravel_multi_index(
-            np.ix_(np.arange(len(node)), *cells[1:]), (len(node), cells[1][-1] + 1, cells[2][-1] + 1)
+def _lessons(slab: Slab, match: Match, window: Array, structures: int) -> list[Lesson]:
+    lessons = []
+    for number, target in enumerate(slab.target):
+        found = Superpixels.of(slab.tones[0], match, number, window, slab.spacing)
+        lessons.append(
+            Lesson(found, found.counts(target, structures + 1), slab.spacing[1] * slab.spacing[2], slab.fold)
         )
-        index = np.where(self.numbers > 0, self.numbers, squares + self.numbers.max() + 1).astype(np.int32)
-        offsets = np.bincount(index.ravel(), (bounded(self.odds[k], scan) - node).ravel()) * np.prod(self.spacing)
-        return Regions(index, self.pairs, self.costs[k], offsets)
-
-    def contours(self) -> Array:
-        lines = [drawn(self.match.points(n), self.numbers.shape[1:], self.spacing) for n in range(len(self.numbers))]
-        return np.array(lines, np.uint8)
+    return lessons
 
 
-def _painted(superpixels: Superpixels, odds: Floats, shape: Sequence[int]) -> Floats:
-    """Each structure's log-odds at each pixel of a slice."""
-    pixels = np.full((len(odds), *shape), -CERTAIN, np.float32)
-    pixels[:, *superpixels.box] = odds[:, superpixels.index]
-    return pixels
+def _refiners(
+    samples: Sequence[tuple[Floats, Array]],
+    folds: Sequence[int],
+    taught: Mask,
+    structures: int,
+    seed: int,
+    progress: Progress,
+) -> list[Network]:
+    """A network for each row of `taught`, from each slab's voxels. All but the last only choose the balance."""
+    rows, classes = map(np.concatenate, zip(*samples, strict=True))
+    owners = np.repeat(folds, [len(some) for _, some in samples])
 
+    def fit(index: int) -> Network:
+        steps = STEPS if index == len(taught) - 1 else STEPS // 4
+        chosen = np.flatnonzero(taught[index][owners])
+        return fit_network(rows, classes, chosen, structures + 1, HIDDEN, steps, [seed, index])
 
-def _voxel_evidence(nodes: Floats, scan: Scan) -> list[Evidence]:
-    """A boundary is cheapest where the refined probability changes fastest."""
-    return [
-        Evidence(bounded(node, scan), edge_weights(8 * expit(node)[None], np.ones(1), scan.spacing)) for node in nodes
-    ]
+    return in_parallel(fit, range(len(taught)), progress, "Learning the boundary")
 
 
 def _held_out(models: Sequence[SuperpixelCRF], scan: Scan, home: Array) -> list[Evidence]:
     """Each block of slices as the model that never saw it reads it. Only the level set is balanced, so no regions."""
-    blocks = [Reading(models[fold], scan.image[:, home == fold], scan.spacing).refined() for fold in np.unique(home)]
-    return _voxel_evidence(np.concatenate(blocks, axis=1), scan)
+    blocks = [Slices(models[fold], scan.image[:, home == fold], scan.spacing).refined() for fold in np.unique(home)]
+    return models[0].for_voxels(np.concatenate(blocks, axis=1), scan)
 
 
 def _taught(slabs: Sequence[Slab]) -> Mask:
@@ -241,4 +195,4 @@ def _window(slabs: Sequence[Slab], matches: Sequence[Match]) -> Array:
     for slab, match in zip(slabs, matches, strict=True):
         points = np.argwhere(slab.target > 0)
         offsets.append(points[:, 1:] * slab.spacing[1:] - match.centroids()[points[:, 0]])
-    return np.percentile(np.concatenate(offsets), [0.1, 99.9], axis=0) + [[-MARGIN], [MARGIN]]
+    return np.percentile(np.concatenate(offsets), [0.1, 99.9], axis=0) + np.array([[-MARGIN], [MARGIN]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,16 +18,8 @@ from levelcrf.work import Progress, in_parallel, part
 
 SVM_ROWS, SEARCH_ROWS, METRIC_ROWS = 5000, 2000, 1200
 EASY = 0.15  # how often a superpixel of background far from any structure is drawn, beside one that is near
-POTTS = (
-    0.0,
-    1.0,
-    2.0,
-    4.0,
-    8.0,
-    16.0,
-)  # a boundary between like superpixels costs a strip this wide (mm) of unit log-odds
+POTTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)  # λ, in log-odds times mm
 CONTRASTS = (0.25, 1.0, 4.0)  # how fast that cost falls with the squared distance, over its mean between neighbours
-SHARES = np.array([1.0, 1.0, 1.0, 0.5, 1.0, 1.0])
 
 
 class Potentials(Stored):
@@ -42,7 +34,7 @@ class Potentials(Stored):
     metric
         Takes standardised features to where the distance between superpixels is Euclidean.
     potts
-        For each structure, λ and γ of the cost `λ exp(-γ distance²)` for a unit of boundary.
+        For each structure, λ and α of the cost `λ exp(-α distance²)` for a unit of boundary.
     """
 
     mean: StoredArray
@@ -141,17 +133,12 @@ def fit_potentials(
     return [finished(model) for model in models], odds
 
 
-def joined(slices: Sequence[Superpixels], starts: Array) -> Array:
-    """The slices' pairs in one numbering, in which each slice's superpixels begin at its start."""
-    return np.concatenate([superpixels.pairs + start for superpixels, start in zip(slices, starts, strict=True)])
-
-
 def _standard(rows: Floats) -> tuple[Floats, Floats]:
     deviation = rows.std(axis=0)
     # A column that hardly varies, such as a histogram's end bin, is not blown up to the size of the rest.
     typical = np.bincount(COLUMN_GROUPS, deviation) / list(GROUPS.values())
     scale = 1 / np.maximum(deviation, 0.2 * typical[COLUMN_GROUPS] + 1e-4)
-    shares = (SHARES / SHARES.sum() / list(GROUPS.values()))[COLUMN_GROUPS]
+    shares = 1 / (len(GROUPS) * np.bincount(COLUMN_GROUPS)[COLUMN_GROUPS])
     return rows.mean(axis=0), (scale * np.sqrt(shares)).astype(np.float32)
 
 
@@ -162,9 +149,10 @@ def _potts(lengths: Array, distances: Array, weight: float, contrast: float) -> 
 def _choose_potts(
     lessons: Sequence[Lesson], odds: Sequence[Floats], distances: Sequence[Floats], k: int
 ) -> tuple[float, float]:
-    """The λ and γ whose cut gets the most held-out pixels right."""
+    """The λ and α whose cut gets the most held-out pixels right."""
     sizes = [len(lesson.counts) for lesson in lessons]
-    pairs = joined([lesson.superpixels for lesson in lessons], np.cumsum(sizes) - sizes)
+    starts = np.cumsum(sizes) - sizes
+    pairs = np.concatenate([lesson.superpixels.pairs + start for lesson, start in zip(lessons, starts, strict=True)])
     lengths, apart = np.concatenate([lesson.superpixels.lengths for lesson in lessons]), np.concatenate(distances)
     counts = np.concatenate([lesson.counts * lesson.pixel for lesson in lessons])
     gains = np.concatenate(odds, axis=1)[k] * counts.sum(axis=1)

@@ -13,37 +13,37 @@ from scipy.special import expit
 
 from levelcrf.features.filters import slope, smooth
 from levelcrf.features.probes import directions, jolts, probe
+from levelcrf.features.slice_filters import blur
 from levelcrf.models.network import Network
+from levelcrf.models.reading import CHUNK, STRAIGHT, Query
 from levelcrf.volume import Array, Floats, Mask, bounding_box
 
 IMAGE_RADII = (1.5, 3.0, 6.0)  # mm; each ring of probes reads the image blurred by a third of its radius
 CHANCE_RADII = (4.0, 9.0)
-DOUBT = 0.06  # where the SVM's probability, blurred, is less than this, its verdict stands
-RULED_OUT = -5.0
-CHUNK = 16384
-STRAIGHT = np.eye(3)[None]
+COLUMN = np.array([-7.0, -4.5, -3, -1.5, 1.5, 3, 4.5, 7])  # mm up and down, where endplates tell marrow from disc
+DOUBT = 0.06  # where the SVM's probability, blurred, is less than this, nothing is looked for
 
 
 class Surroundings:
     """What the network reads. `tones` and the SVM's `odds` have a first axis of channels and of structures."""
 
     def __init__(self, tones: Floats, odds: Floats, centroids: Array, spacing: Sequence[float]) -> None:
-        self.odds, self.centroids, self.spacing = odds, centroids, spacing
+        self.centroids, self.spacing = centroids, spacing
         self.open: Mask = smooth(expit(odds).sum(axis=0), 3.0, spacing) > DOUBT
         self.box = bounding_box(self.open, [int(1.3 * CHANCE_RADII[-1] / step) + 1 for step in spacing])
         tones, odds = tones[:, *self.box], odds[:, *self.box]
         chances = expit(odds)
         calm = smooth(tones[0], 1.0, spacing)
-        rings = [
-            *((smooth(tone, radius / 3, spacing), radius) for tone in tones for radius in IMAGE_RADII),
-            *((smooth(chance, radius / 3, spacing), radius) for chance in chances for radius in CHANCE_RADII),
-        ]
-        plain = [*odds.clip(-8, 8), slope(calm, spacing), np.sqrt(smooth((tones[0] - calm) ** 2, 2.0, spacing))]
         around = directions(planar=False, dense=True)
-        self.maps = np.stack([*(values for values, _ in rings), *plain], dtype=np.float32)
-        self.which = np.r_[np.arange(len(self.maps)), np.repeat(np.arange(len(rings)), len(around))]
-        self.reads_image = self.which < len(tones) * len(IMAGE_RADII)
-        self.offsets = np.concatenate([np.zeros((len(self.maps), 3)), *(radius * around for _, radius in rings)])
+        images = [(smooth(tone, radius / 3, spacing), radius * around) for tone in tones for radius in IMAGE_RADII]
+        images.append((blur(tones[0], 3.0, spacing), COLUMN[:, None] * [1, 0, 0]))
+        guesses = [(smooth(chance, r / 3, spacing), r * around) for chance in chances for r in CHANCE_RADII]
+        plain = [*odds.clip(-8, 8), slope(calm, spacing), np.sqrt(smooth((tones[0] - calm) ** 2, 2.0, spacing))]
+        maps, offsets = zip(*images, *guesses, strict=True)
+        self.maps = np.stack([*maps, *plain], dtype=np.float32)
+        self.which = np.r_[np.arange(len(self.maps)), np.repeat(np.arange(len(maps)), [len(some) for some in offsets])]
+        self.offsets = np.concatenate([np.zeros((len(self.maps), 3)), *offsets])
+        self.image_columns = np.flatnonzero(self.which < len(images))
 
     def rows(self, points: Array, views: Array = STRAIGHT) -> Floats:
         corner = [part.start for part in self.box]
@@ -60,18 +60,12 @@ class Surroundings:
         points = pool[np.sort(rng.choice(len(pool), min(count, len(pool)), replace=False))]
         rows = self.rows(points, jolts(rng, 64, len(target) == 1, 12, 0.12, True))
         gain, shift = rng.normal([[1], [0]], [[0.15], [0.05]], (len(rows), 2, 1)).swapaxes(0, 1)
-        image = np.flatnonzero(self.reads_image)
-        rows[:, image] = rows[:, image] * gain + shift
+        rows[:, self.image_columns] = rows[:, self.image_columns] * gain + shift
         rows[:, -2:] += rng.normal(0, 4, (len(rows), 2))
         return rows, target[*points.T]
 
     def refined(self, network: Network) -> Floats:
         """Each structure's log-odds against its likeliest rival."""
-        node = np.minimum(self.odds, RULED_OUT)
         points = np.argwhere(self.open)
-        for start in range(0, len(points), CHUNK):
-            some = points[start : start + CHUNK]
-            scores = network.scores(self.rows(some)).T
-            for k in range(len(node)):
-                node[k, *some.T] = scores[k + 1] - np.delete(scores, k + 1, axis=0).max(axis=0)
-        return node
+        chunks = map(self.rows, np.array_split(points, len(points) // CHUNK + 1))
+        return Query(self.open.shape, 1, self.open, chunks).answer([network])

@@ -90,10 +90,11 @@ def _varied(example: Example, slices: slice, tone: Tone, fold: int, rng: np.rand
     channels = np.where(channels > 0, channels * np.float32(np.exp(rng.normal(0, 0.2))), channels)
     if rng.random() < 0.5:
         channels[0] += _enhancement(channels[0], target, spacing, rng)
-    if rng.random() < 0.5:
+    if rng.random() < 0.35:
         channels = smooth(channels, rng.uniform(0.5, 1.1), spacing)
     else:
-        channels += rng.uniform(0, 0.12) * rng.standard_normal(channels.shape, np.float32)
+        grain = smooth(rng.standard_normal(channels.shape, np.float32), 0.5, spacing)
+        channels += rng.uniform(0, 0.3) * grain / max(float(grain.std()), 0.1)
     return Slab(compressed(channels + np.float32(rng.normal(0, 0.04))), target, spacing, fold)
 
 
