@@ -31,4 +31,5 @@ def test_the_command_examples_run(run, tmp_path, monkeypatch):
         scans = ran.out.strip() if kept else scans
     assert len(list((tmp_path / "masks").glob("*.nii.gz"))) == 12
     assert (tmp_path / "cut" / "synthetic-abdomen-01.nrrd").exists()
+    assert (tmp_path / "reports" / "synthetic-abdomen-01.html").exists()
     assert (tmp_path / "scores" / "scores.png").exists()
