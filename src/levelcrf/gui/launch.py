@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from qtpy.QtWidgets import QApplication
 
 from levelcrf.gui.geometry import go_to
-from levelcrf.gui.layers import TRUTH, find, show_case
+from levelcrf.gui.layers import TRUTH, find, show_case, warm_up
 from levelcrf.samples import sample, sample_dataset
 
 if TYPE_CHECKING:
@@ -31,17 +32,16 @@ def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
     viewer = napari.Viewer(title="Level-set CRF")
     docks, panels = {}, {}
     for name in TABS:
-        try:
-            docks[name], panels[name] = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
-            docks[name].setWindowTitle(name)  # with the plugin's name after each, four tabs would not fit
-        except Exception as error:  # TEMPORARY until all four widgets exist
-            print(name, error)
+        docks[name], panels[name] = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
+        docks[name].setWindowTitle(name)  # with the plugin's name after each, four tabs would not fit
     if screen := QApplication.primaryScreen():
         room = screen.availableSize()
         size = np.minimum(np.maximum(viewer.window.geometry()[2:], LEAST_SIZE), (room.width(), room.height()))
         viewer.window.resize(*size.tolist())
     QApplication.processEvents()
     docks[front].raise_()
+    # napari collects garbage whenever a layer is removed, which is slow unless what is loaded so far is exempt.
+    gc.freeze()
     return viewer, panels
 
 
@@ -60,6 +60,7 @@ def demo(sample: str) -> None:
 def start_demo(panel: SegmentWidget, name: str) -> None:
     def read(progress: Progress) -> tuple[Dataset, Case]:
         cases = sample_dataset(name, progress)
+        warm_up()
         return cases, cases[0].upright()
 
     def show(found: tuple[Dataset, Case]) -> None:

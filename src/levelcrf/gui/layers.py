@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,12 @@ TRUTH = "case.labels"
 EDITED = "levelcrf.edited"
 
 LayerData = tuple[Array, dict[str, Any], str]
+
+
+@cache
+def warm_up() -> None:
+    """Call in a task before the first scan is shown: napari compiles code for its first Labels layer."""
+    Labels(np.eye(2, dtype=np.uint8), colormap=DirectLabelColormap(color_dict={None: "white", 0: "transparent"}))
 
 
 def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bool = True) -> Case:

@@ -20,7 +20,7 @@ from levelcrf.errors import InputError
 from levelcrf.gui.controls import dialogs
 from levelcrf.gui.geometry import KEY, Origin, origin_of, placement
 from levelcrf.gui.layers import LayerData, case_layers
-from levelcrf.gui.tasks import Tasks
+from levelcrf.gui.tasks import Tasks, plain
 from levelcrf.io.dataset import case_from_files, load_dataset
 from levelcrf.io.formats import PICTURES, format_of, stem
 from levelcrf.io.masks import read_mask
@@ -47,7 +47,7 @@ def get_reader(path: str | Sequence[str]) -> Callable[[str | Sequence[str]], lis
         return None
 
 
-def read(path: str | Sequence[str], series: str | None = None) -> list[LayerData]:
+def read(path: str | Sequence[str], series: Sequence[str] | None = None) -> list[LayerData]:
     """A scan as upright layers, or a mask as Labels on its open scan. Of a data set, the first case is read."""
     paths = [Path(path)] if isinstance(path, str) else [Path(one) for one in path]
     viewer = napari.current_viewer()
@@ -62,7 +62,7 @@ def read(path: str | Sequence[str], series: str | None = None) -> list[LayerData
             return read(path, chosen)
         raise
     for note in notes:
-        show_warning(note)
+        show_warning(plain(note))
     return layers
 
 
@@ -82,7 +82,7 @@ real_brain_tumour = partial(open_sample, "real-brain-tumour")
 real_hippocampus = partial(open_sample, "real-hippocampus")
 
 
-def _read(paths: list[Path], series: str | None, scans: list[Origin]) -> tuple[list[LayerData], list[str]]:
+def _read(paths: list[Path], series: Sequence[str] | None, scans: list[Origin]) -> tuple[list[LayerData], list[str]]:
     entries: Sequence[Entry] = [case_from_files(paths)] if paths[1:] else load_dataset(paths[0], series=series).entries
     case = entries[0].load().upright()
     notes = list(case.notes)

@@ -22,10 +22,15 @@ THREAD_NAME = "levelcrf-task"
 POLL_MS = 8
 
 
+def plain(text: str) -> str:
+    """Text for a notification, which would render a tag in a file's name. A space of no width breaks the tag."""
+    return text.replace("<", "<\u200b")
+
+
 def notify(error: BaseException) -> None:
     """Show a failure. Only one that the user cannot put right comes with its traceback."""
     if isinstance(error, InputError):
-        show_error(str(error))
+        show_error(plain(str(error)))
     else:
         notification_manager.receive_error(type(error), error, error.__traceback__)
 

@@ -214,14 +214,13 @@ class ProgressRow(QWidget):
 
     def _advance(self, key: str, done: float, message: str) -> None:
         if key in self._keys or None in self._keys:
-            self.bar.setRange(0, 100 if done else 0)
             self.bar.setValue(round(100 * done))
             self.message.say(message)
 
     def _refresh(self) -> None:
         busy = any(map(self._tasks.busy, self._keys))
         if not busy:
-            self.bar.setRange(0, 0)
+            self.bar.setValue(0)
             self.message.say()
         self.setVisible(busy)
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from napari.utils.history import get_open_history, update_open_history
 from napari.utils.notifications import show_info
-from qtpy.QtWidgets import QDialog, QDialogButtonBox, QDoubleSpinBox, QFileDialog, QFormLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QDoubleSpinBox, QFileDialog, QFormLayout, QWidget
 
 from levelcrf.case import Case
-from levelcrf.gui.controls.basics import WIDTH, Note, Panel, combo
+from levelcrf.gui.controls.basics import WIDTH, Note, Panel, combo, stack
+from levelcrf.gui.tasks import plain
 from levelcrf.samples import SAMPLES
 from levelcrf.volume import Volume
 
@@ -74,10 +75,15 @@ def agree_to_sample(parent: QWidget | None, name: str) -> bool:
     return sample.bundled or ask(parent, "Download this sample?", f"{sample.description}.\n\n{sample.terms}", {})
 
 
-def ask_series(parent: QWidget | None, series: Sequence[str]) -> str | None:
-    choice = combo(series)
-    accepted = ask(parent, "Choose a series", "This folder holds several series.", {"Series": choice})
-    return choice.currentText() if accepted else None
+def ticks(names: Sequence[str]) -> list[QCheckBox]:
+    return [QCheckBox(name.replace("&", "&&")) for name in names]
+
+
+def ask_series(parent: QWidget | None, series: Sequence[str]) -> list[str]:
+    boxes = ticks(series)
+    question = "This folder holds several series. Tick one, or one for each channel."
+    accepted = ask(parent, "Choose the series", question, {"Series": stack(QWidget(), *boxes)})
+    return [name for name, box in zip(series, boxes, strict=True) if accepted and box.isChecked()]
 
 
 def ask_spacing(parent: QWidget, planar: bool) -> tuple[float, ...] | None:
@@ -136,7 +142,7 @@ def save_mask(panel: Panel, labels: Volume, case: Case, structures: Sequence[Str
 
         write_mask(path, kept, case.source, structures)
 
-    panel.tasks.run(f"save {path}", write, lambda _: show_info(f"Saved {path.name}."))
+    panel.tasks.run(f"save {path}", write, lambda _: show_info(plain(f"Saved {path.name}.")))
 
 
 def _remembered(name: str) -> Path | None:

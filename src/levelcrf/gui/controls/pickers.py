@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QCheckBox, QMenu, QPushButton, QWidget
+from qtpy.QtCore import QSignalBlocker, QTimer, Signal
+from qtpy.QtWidgets import QMenu, QPushButton, QWidget
 
 from levelcrf.case import Case, Entry
-from levelcrf.errors import InputError
 from levelcrf.gui import layers
 from levelcrf.gui.controls import dialogs
 from levelcrf.gui.controls.basics import Note, Panel, ProgressRow, button, combo, labelled, plain_tip, row, stack
@@ -132,7 +131,7 @@ class OpenButton(QPushButton):
             menu.addAction(title, partial(self.open_sample, name))
         self.setMenu(menu)
 
-    def open(self, *paths: Path, series: str | None = None) -> None:
+    def open(self, *paths: Path, series: Sequence[str] | None = None) -> None:
         """Open a scan, a folder or a data set; or several files as the channels and labels of one scan."""
 
         def read(_: Progress) -> Sequence[Entry]:
@@ -210,12 +209,12 @@ class ScanPicker(QWidget):
 
     def show_entry(self, entry: Entry) -> None:
         show = partial(layers.show_case, self._panel.viewer, labels=self._labels)
-        self._panel.tasks.run("scan", lambda _: entry.load().upright(), show, failed=self._failed)
+        self._panel.tasks.run("scan", lambda _: _to_show(entry.load()), show, failed=self._failed)
 
     def use_layers(self, chosen: Sequence[Any]) -> None:
         """Take Image layers as the channels of a scan, with a Labels layer as its labels."""
         show = partial(layers.show_case, self._panel.viewer, layers=chosen)
-        self._panel.tasks.run("scan", lambda _: case_from_layers(chosen), show, failed=self._failed)
+        self._panel.tasks.run("scan", lambda _: _to_show(case_from_layers(chosen)), show, failed=self._failed)
 
     def _listed(self, entries: Sequence[Entry]) -> None:
         self._panel.workspace.entries = entries
@@ -270,11 +269,16 @@ class ScanPicker(QWidget):
         self.spacing_button.setVisible(shared.case is not None and not shared.case.grid.measured)
 
 
+def _to_show(case: Case) -> Case:
+    layers.warm_up()
+    return case.upright()
+
+
 def ask_layers(panel: Panel) -> list[Any]:
     """Ask which open layers are one scan's channels and labels, for `case_from_layers`. Empty if cancelled."""
     images = [layer for layer in panel.viewer.layers if isinstance(layer, Image)]
     drawn = [layer for layer in panel.viewer.layers if isinstance(layer, Labels)]
-    ticks = [QCheckBox(layer.name.replace("&", "&&")) for layer in images]
+    ticks = dialogs.ticks([layer.name for layer in images])
     for tick in ticks:
         tick.setChecked(len(ticks) <= 4)
     channels, labels = QWidget(), combo(["None", *(layer.name for layer in drawn)])
@@ -310,9 +314,12 @@ class LayerBox(QWidget):
         return self._layers[place] if place >= 0 else None
 
     def choose(self, layer: Any) -> None:
-        if not any(layer is other for other in self._layers):
-            raise InputError(f"{layer.name}: this layer cannot be chosen here.")
         self.box.setCurrentIndex(len(self._fixed) + self._layers.index(layer))
+
+    def reflect(self, layer: Any) -> None:
+        """Show a layer as chosen, or the first choice if it is not listed, without a signal."""
+        with QSignalBlocker(self):
+            self.box.setCurrentIndex(len(self._fixed) + self._layers.index(layer) if layer in self._layers else 0)
 
     def _refresh(self) -> None:
         chosen, place = self.layer, self.box.currentIndex()

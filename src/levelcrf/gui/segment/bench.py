@@ -120,9 +120,9 @@ class Bench:
             self.retuned.emit()
             self._adjust()
 
-    def set_shape(self, shape: ShapeTerm | None) -> None:
-        """Use another prior or pose for this structure, or with None the model's."""
-        self.shapes = {index: term for index, term in (self.shapes | {self.index: shape}).items() if term is not None}
+    def set_shape(self, index: int, shape: ShapeTerm | None) -> None:
+        """Use another prior or pose for a structure, or with None the model's."""
+        self.shapes = {key: term for key, term in (self.shapes | {index: shape}).items() if term is not None}
         self._adjust()
 
     def set_node(self, index: int, node: Floats | None) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.layers import Image
-from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QWidget
 
 from levelcrf.errors import InputError
@@ -37,6 +36,7 @@ class Insides(QWidget):
         self._bench, self._player, self._panel = bench, player, bench.panel
         self._features: dict[str, Callable[[], Array]] = {}
         self._shown: set[str] = set()
+        self._nodes: dict[int, object] = {}
         self.choice = combo([*TERMS, FEATURES], "The node potential as a probability, the cost of boundary, or Φ.")
         self.show_button = button("Add layer", lambda: bench.when_ready(self._show_chosen))
         self.node = LayerBox(self._panel, Image, ["The model's own"], "A layer of probabilities, from 0 to 1.")
@@ -46,6 +46,7 @@ class Insides(QWidget):
         bench.restored.connect(self._forget_node)
         bench.changed.connect(self._follow_scene)
         bench.retuned.connect(self._follow_scene)
+        bench.retuned.connect(lambda: self.node.reflect(self._nodes.get(bench.index)))
         player.moved.connect(self._follow_run)
 
     def _show_chosen(self) -> None:
@@ -112,6 +113,7 @@ class Insides(QWidget):
 
     def _take_node(self) -> None:
         self._panel.tasks.cancel("node")
+        self._nodes[self._bench.index] = self.node.layer
         if self.node.layer is None:
             self._bench.set_node(self._bench.index, None)
         else:
@@ -133,8 +135,8 @@ class Insides(QWidget):
             self._panel.tasks.run("node", read, partial(self._bench.set_node, self._bench.index), failed=failed)
 
     def _forget_node(self) -> None:
-        with QSignalBlocker(self.node):
-            self.node.box.setCurrentIndex(0)
+        self._nodes.clear()
+        self.node.reflect(None)
 
     def _clear(self) -> None:
         for name in self._shown:

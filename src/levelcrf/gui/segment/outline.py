@@ -63,7 +63,7 @@ class Outline:
                 layers.put_layer(self._viewer, self._surface, Surface, mesh, phi.grid, f"{name} (3D)", **style)
             elif mesh is not None:
                 layer.data = mesh
-        elif layer is None:
+        elif layer is None or layer.data.phi.grid is not phi.grid:
             grid = case.crop(case.under(phi.grid))
             style = {"colormap": _line_colours(colour), "interpolation2d": "linear", "contrast_limits": (-1, 1)}
             layers.put_layer(self._viewer, self._line, Image, Slices(phi, grid), grid, name, rgb=False, **style)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from napari.layers import Labels
 from pydantic import Field
-from qtpy.QtCore import QSignalBlocker
 from qtpy.QtWidgets import QCheckBox, QWidget
 
 from levelcrf.errors import InputError
@@ -46,6 +46,8 @@ class PriorTools(QWidget):
         self._anchor: ShapeTerm | None = None
         self._drawn: tuple[object, bytes] | None = None
         self._open = False
+        self._index = bench.index
+        self._sources: dict[int, object] = {}
         self.outline = Outline(self._panel, "segment.prior", width=0.7)
         self.source = LayerBox(self._panel, Labels, ["The model's own"], "Any labels layer can be the prior.")
         self.source.changed.connect(guarded(self._take))
@@ -90,18 +92,19 @@ class PriorTools(QWidget):
         moved = self._anchor.moved(
             (move.up * (not self._bench.prepared().grid.planar), move.down, move.right), move.turn, 1 + move.grow / 100
         )
-        self._bench.set_shape(replace(moved, fit_pose=False))
+        self._bench.set_shape(self._index, replace(moved, fit_pose=False))
 
     def _pin(self) -> None:
         self._anchor, self.form.value = None, Move()
-        self._bench.set_shape(replace(self._held(), fit_pose=self.fit.isChecked()))
+        self._bench.set_shape(self._index, replace(self._held(), fit_pose=self.fit.isChecked()))
 
     def _take(self) -> None:
         self._anchor, self.form.value = None, Move()
         self.fit.setChecked(self.source.layer is None)
         self._panel.tasks.cancel("shape")
+        self._sources[self._index] = self.source.layer
         if self.source.layer is None:
-            self._bench.set_shape(None)
+            self._bench.set_shape(self._index, None)
         else:
             self._bench.when_ready(self._read_layer)
 
@@ -118,15 +121,22 @@ class PriorTools(QWidget):
             mask = Volume(start, scene.case.grid).on(scene.grid).data >= 0.5
             return ShapeTerm(*prior_from_mask(mask, scene.scan.spacing), model.settings.shape_term, fit_pose=False)
 
-        self._panel.tasks.run("shape", learn, self._bench.set_shape)
+        self._panel.tasks.run("shape", learn, partial(self._bench.set_shape, self._index))
 
     def _forget(self) -> None:
-        self._anchor, self.form.value = None, Move()
-        self.fit.setChecked(True)
-        with QSignalBlocker(self.source):
-            self.source.box.setCurrentIndex(0)
+        self._sources.clear()
+        self._reflect()
+
+    def _reflect(self) -> None:
+        """Set the controls for the structure in hand."""
+        bench = self._bench
+        self._index, self._anchor, self.form.value = bench.index, None, Move()
+        self.fit.setChecked(bench.index not in bench.shapes or bench.shapes[bench.index].fit_pose)
+        self.source.reflect(self._sources.get(bench.index))
 
     def _redraw(self) -> None:
+        if self._index != self._bench.index:
+            self._reflect()
         scene, term = self._bench.scene, self._lying()
         flat = self._panel.viewer.dims.ndisplay == 2
         if scene is None or term is None or not flat or not (self._open or self._bench.tuning.beta):

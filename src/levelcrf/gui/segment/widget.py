@@ -21,6 +21,7 @@ from levelcrf.gui.segment.results import Results
 from levelcrf.gui.segment.steering import PriorSwitch, Steering
 from levelcrf.gui.segment.sweeping import Sweeping
 from levelcrf.gui.segment.transport import Transport
+from levelcrf.gui.tasks import plain
 from levelcrf.settings import EvolveSettings
 from levelcrf.volume import Volume
 
@@ -90,7 +91,7 @@ class SegmentWidget(Panel):
             return
 
         def saved(_: None) -> None:
-            show_info(f"Saved {path.name}. A fresh run with it gives the mask that the command line will.")
+            show_info(plain(f"Saved {path.name}. This fresh run ends at the mask that the command line gives."))
             if shared.model is old:
                 shared.use_model(model, path.stem, shared.training)
                 self._fresh_run()
@@ -120,4 +121,4 @@ class SegmentWidget(Panel):
 
             write_gif(path, run, Volume(channel, case.grid), limits, axial, progress)
 
-        self.tasks.run("gif", write, lambda _: show_info(f"Saved {path.name}."))
+        self.tasks.run("gif", write, lambda _: show_info(plain(f"Saved {path.name}.")))
