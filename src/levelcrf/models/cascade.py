@@ -55,6 +55,9 @@ class Cascade(Learner):
         progress: Progress,
     ) -> tuple[Self, HeldOut]:
         scan = examples[0].scan
+        if len(folds) == 1 and (examples[0].target[scan.body] < 0).mean() > 0.5 and not settings.stretch:
+            # One scan with a few labels is about to be segmented itself, so where they lie is good evidence.
+            settings = settings.changed(landmarks=True, oriented=True)
         unit = min(scan.spacing[scan.grid.planar :])
         style = Style(unit=unit, symmetry=settings.symmetry, landmarks=settings.landmarks, brain=settings.brain)
         school = _School(examples, structures, folds, style, settings)

@@ -44,19 +44,27 @@ class Variety:
     mirror: bool
     zoom: float
     wander: float
-    gain: float = 0.2
-    shift: float = 0.12
+    gain: float
+    shift: float
 
     @classmethod
     def of(cls, examples: Sequence[Example], oriented: bool) -> Variety:
-        """Size and position are disturbed as much as they differ among the examples."""
+        """Size and position are disturbed as much as the examples differ, and tone more when patients are few."""
         sizes, places = [], []
         for example in examples:
             if len(points := np.argwhere(example.target > 0)):
                 sizes.append(np.log(np.linalg.norm(points.std(axis=0) * example.scan.spacing) + 1))
                 places.append(_position(example.scan, points.mean(axis=0)))
         zoom, wander = float(np.std(sizes)), float(np.std(places, axis=0).max())
-        return cls(12 if oriented else 60, not oriented, min(max(zoom, 0.1), 0.2), max(1.5 * wander, 0.05))
+        few = 1 / len({example.patient for example in examples})
+        return cls(
+            degrees=12 if oriented else 60,
+            mirror=not oriented,
+            zoom=min(max(zoom, 0.1), 0.2),
+            wander=max(1.5 * wander, 0.05),
+            gain=0.2 + 0.12 * few,
+            shift=0.12 + 0.16 * few,
+        )
 
 
 @dataclass(frozen=True)
