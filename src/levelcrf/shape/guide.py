@@ -10,6 +10,7 @@ from scipy import ndimage
 from levelcrf.energy import Energy
 from levelcrf.shape.pose import fit_pose, outline_points
 from levelcrf.shape.term import ShapeTerm, disagreement
+from levelcrf.solvers.lattice import spans
 from levelcrf.volume import Array, Floats, Mask, bounding_box
 
 MOST_ROUNDS = 12
@@ -58,7 +59,8 @@ class Guide:
             outline = outline_points(front, self.energy.spacing)
             pose = fit_pose(self.term.prior.template, outline, self.pose, self.term.pose)
             distance = self.term.distance(front.shape, self.energy.spacing, pose)
-            if disagreement(mask, distance) < (1 - WORTHWHILE) * disagreement(mask, self.distance):
+            nearer = disagreement(mask, distance) < (1 - WORTHWHILE) * disagreement(mask, self.distance)
+            if nearer and self._evidence(distance) >= self._evidence(self.distance):
                 self.pose, self.distance, changed = pose, distance, True
         if self.term.form == "squared":
             changed |= self.followed is None or np.count_nonzero(mask != self.followed) > WORTHWHILE * size
@@ -66,35 +68,42 @@ class Guide:
         self.rounds += changed
         return changed
 
+    def _evidence(self, distance: Floats) -> float:
+        """The node potential inside a placed prior.
+
+        Smoothness draws a contour inside its prior. Were the prior to follow with no evidence, both would dwindle.
+        """
+        return float(self.energy.node[distance > 0].sum(dtype=float))
+
 
 def squared_pull(mask: Mask | None, prior: Floats, spacing: Sequence[float], reach: float) -> Floats:
     """How fast Eq. 10 falls, for each unit of β, as a contour near that of `mask` moves out through each voxel.
 
     Taking in a voxel costs Φs², since Φ is zero there. It also deepens Φ all along the ray that runs inward from
     it, which gains 2 (Φs − Φ) at each voxel of the ray. This restoring part needs Φ through the whole inside.
+    Where there is no contour yet, the rays are taken to be as long as the prior's own.
     """
-    pull = -np.square(np.minimum(prior, 0))
+    # Across a sheet, the mean depth is half of a ray's length.
+    usual_ray = 2 * prior[prior > 0].mean() if (prior > 0).any() else np.float32(0)
+    pull = 2 * usual_ray * prior - np.square(np.minimum(prior, 0))
     if mask is None or mask.all():
         return pull
-    box = bounding_box(mask, margin=3)
+    box = bounding_box(mask, margin=2)
     inside, target = mask[box], prior[box]
     depth, foot = ndimage.distance_transform_edt(inside, spacing, return_indices=True)
-    half = min(step for step, size in zip(spacing, mask.shape, strict=True) if size > 1) / 2
-    rays = inside & (depth - half < reach)
+    rays = inside & (depth < reach)
     ends = np.ravel_multi_index(tuple(foot[:, rays]), inside.shape)
+    step, layer = min(spans(mask.shape, spacing)), max(spans(mask.shape, spacing))
 
-    def along_contour(weights: Array | None) -> Array:
-        sums = np.bincount(ends, weights, inside.size).reshape(inside.shape)
-        return ndimage.gaussian_filter(sums.astype(np.float32), 3 * half / np.array(spacing), truncate=3)
+    def along_contour(places: Array, weights: Array | None = None) -> Floats:
+        sums = np.bincount(places, weights, inside.size).reshape(inside.shape).astype(np.float32)
+        return ndimage.gaussian_filter(sums, 1.5 * step / np.array(spacing), truncate=2.5)
 
-    # The misfit along a ray is measured from that at its end, so that the pull stays right as the contour moves.
-    drift = along_contour(target[rays] - (depth[rays] - 2 * half) - target.ravel()[ends])
-    length = along_contour(None)
-    slopes = [
-        np.gradient(inside.astype(np.float32), step, axis=a) for a, step in enumerate(spacing) if inside.shape[a] > 1
-    ]
-    area = ndimage.gaussian_filter(np.sqrt(np.sum(np.square(slopes), axis=0)), 3 * half / np.array(spacing), truncate=3)
-    near = area > 0.02 / half
-    restoring = 2 * (drift[near] + length[near] * target[near]) / area[near]
+    # The rays' voxels are pooled at the contour. Those of the outermost layer measure how much contour shares them.
+    area = along_contour(ends[depth[rays] < 1.01 * layer]) / layer
+    near = area > 0.1 * area.max()
+    # The misfit along a ray is counted from that at its end, so that the pull stays right as the contour moves.
+    drift = along_contour(ends, target[rays] - depth[rays] - target.ravel()[ends])[near]
+    restoring = 2 * (drift + along_contour(ends)[near] * target[near]) / area[near]
     pull[box][near] = restoring - np.square(target[near])
     return pull

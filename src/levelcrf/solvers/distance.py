@@ -81,7 +81,8 @@ def crossings(grid: Lattice, phi: Floats, voxel: int) -> int:
     """A bit for each way from a voxel that crosses the contour."""
     inside, ways = phi[voxel] > 0, 0
     for way in range(6):
-        ways |= ((phi[beside(grid, voxel, way)] > 0) != inside) << way
+        if grid.strides[way]:
+            ways |= ((phi[beside(grid, voxel, way)] > 0) != inside) << way
     return ways
 
 
@@ -106,10 +107,11 @@ def beyond_front(grid: Lattice, phi: Floats, voxel: int) -> float:
     side = 1.0 if phi[voxel] > 0 else -1.0
     source, least = np.uint64(voxel), np.inf
     for way in range(6):
-        other = beside(grid, voxel, way)
-        value = lower(phi[other], np.inf, side)
-        source, least = (other if value < least else source), min(value, least)
-    a, first = _upwind(grid, phi, voxel, source, 0, side)
+        if grid.strides[way]:
+            other = beside(grid, voxel, way)
+            value = lower(phi[other], np.inf, side)
+            source, least = (other if value < least else source), min(value, least)
+    a, first = _upwind(grid, phi, voxel, source, 0, side) if grid.strides[0] else (np.inf, 0.0)
     b, second = _upwind(grid, phi, voxel, source, 1, side)
     c, third = _upwind(grid, phi, voxel, source, 2, side)
     return side * max(eikonal(a, b, c, grid.spacing, first + second + third), NEAREST * grid.spacing[2])

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from levelcrf.solvers.curvature import BLOCK, PULL, ROWS, SLOPE, STIFFNESS, measure
+from levelcrf.solvers.decided import FIXED
 from levelcrf.solvers.distance import NEAREST, beyond_front, crossings
-from levelcrf.solvers.lattice import FIXED, Faces, Lattice, beside, drain, empty_set, include, inlined, kernel
+from levelcrf.solvers.lattice import Faces, Lattice, beside, drain, empty_set, include, inlined, kernel
 from levelcrf.volume import Array, Floats
 
-SWEEPS = 16  # at most, from one state to the next
 TIME_STEP = 1.3  # in units of the explicit limit for diffusion; curvature has no stiffness along the normal
 AT_REST = 1e-3  # of the top speed
 MOST_FLIPS = 6  # a voxel that has changed sides this often stays where it is
@@ -25,7 +25,7 @@ _DAMPING = np.minimum(0.8 ** (np.arange(48) - 5), 1)
 
 
 class Field(NamedTuple):
-    """What drives the contour. See `lattice.decide` for `decided`."""
+    """What drives the contour. See `decide` for `decided`."""
 
     node: Floats
     faces: Faces
@@ -42,8 +42,8 @@ class Motion(NamedTuple):
     waiting
         The set of voxels to look at in the next sweep.
     swift, careful
-        Lists of the voxels that are awake. At a swift one and across the contour from it, the nodes agree and
-        outweigh all edges. No curvature could stop the contour there, so it goes at top speed.
+        Lists of the voxels that are awake. At a swift one and across the contour from it, the voxels are
+        decided alike. No curvature would stop the contour there, so it goes at top speed.
     crossed, stiffness, slope, target
         By place in `careful`.
     """
@@ -73,14 +73,14 @@ def motion_of(phi: Floats) -> Motion:
 
 @kernel
 def advance(
-    grid: Lattice, field: Field, motion: Motion, swift: int, careful: int, speed: float, stride: float
+    grid: Lattice, field: Field, motion: Motion, swift: int, careful: int, speed: float, stride: float, sweeps: int
 ) -> tuple[int, int, int]:
-    """Sweep until the contour has moved about `stride` mm, at up to `speed` mm a sweep.
+    """Sweep until the contour has moved about `stride` mm, at up to `speed` mm a sweep, or for at most `sweeps`.
 
     Returns how many swift and careful voxels are still awake, and how many voxels changed sides.
     """
     travelled, flipped = 0.0, 0
-    for _ in range(SWEEPS):
+    for _ in range(sweeps):
         if not swift + careful or travelled >= stride:
             break
         _find_forces(grid, field, motion, careful)
@@ -172,7 +172,8 @@ def _move(grid: Lattice, field: Field, motion: Motion, swift: int, careful: int,
         include(motion.waiting, voxel, flips | (abs(phi[voxel]) < deepest) | (phi[voxel] * field.decided[voxel] < 0))
         if flips:
             for way in range(6):
-                include(motion.waiting, beside(grid, voxel, way), True)
+                if grid.strides[way]:
+                    include(motion.waiting, beside(grid, voxel, way), True)
     for place, voxel in enumerate(motion.careful[:careful]):
         change = abs(motion.target[place] - phi[voxel])
         flips = _set(phi, voxel, motion.target[place], speed)
@@ -214,9 +215,10 @@ def renew_front(grid: Lattice, field: Field, motion: Motion) -> tuple[int, int]:
         voxel, ways = woken[place], motion.crossed[place]
         phi[voxel] = motion.target[place]
         verdict, doubts = field.decided[voxel], 63
-        if verdict:
+        if verdict and ways:
             for way in range(6):
-                doubts ^= (field.decided[beside(grid, voxel, way)] * verdict > 0) << way
+                if grid.strides[way]:
+                    doubts ^= (field.decided[beside(grid, voxel, way)] * verdict > 0) << way
         motion.swift[swift] = motion.careful[careful] = voxel
         motion.crossed[careful] = ways
         swift += (ways != 0) & (ways & doubts == 0)

@@ -6,12 +6,12 @@ import maxflow
 import numpy as np
 
 from levelcrf.energy import Energy, Regions
+from levelcrf.solvers.decided import decide
 from levelcrf.solvers.distance import front_of
 from levelcrf.solvers.lattice import (
     Faces,
     Lattice,
     beside,
-    decide,
     face_cost,
     faces_of,
     flat,
@@ -38,7 +38,7 @@ def _cut_voxels(energy: Energy) -> Mask:
     them in turn. The graph holds what is left, which for a good model is a thin shell round the boundary.
     """
     grid, node, faces = lattice(energy.node.shape, energy.spacing), flat(energy.node), faces_of(energy)
-    decided = decide(grid, node, faces, energy.fixed)
+    decided = decide(grid, energy.node, faces, energy.fixed)
     voxels = listed(decided == 0)
     _fold(grid, node, faces, decided, voxels, np.empty_like(voxels))
     voxels = voxels[decided[voxels] == 0]
@@ -55,7 +55,7 @@ def _cut_regions(energy: Energy, regions: Regions) -> Mask:
     """A region follows the constraints in it if they agree. Either way, each holds at its own voxel."""
     index = regions.index.ravel()
     fixed = np.zeros(index.size, np.int8) if energy.fixed is None else energy.fixed.ravel()
-    gains = np.bincount(index, np.where(fixed, 0, energy.node.ravel())) * energy.voxel_volume
+    gains = np.bincount(index, np.where(fixed, 0, energy.node.ravel())) * energy.voxel_volume + regions.offsets
     inside, outside = (np.bincount(index[where], minlength=gains.size) > 0 for where in (fixed > 0, fixed < 0))
     certain = 2 * (np.abs(gains).max() + regions.costs.sum(dtype=float)) + 1
     gains += certain * (inside.astype(float) - outside)

@@ -19,8 +19,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 Faces = tuple[Floats, Floats, Floats]
 """For each axis, the edge weight between each voxel and the next."""
 
-FIXED = 2  # in `decided`: a constraint, where 1 is the verdict of the evidence
-
 
 # Compiled code may not allocate, since counting references to its arrays would slow it. It relies on infinities.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"arcp", "contract", "nsz"}, "_nrt": False, "no_cfunc_wrapper": True}
@@ -82,28 +80,10 @@ def faces_of(energy: Energy) -> Faces:
     return first, second, third
 
 
-def decide(grid: Lattice, node: Floats, faces: Faces, fixed: Array | None) -> Array:
-    """1 or -1 where a voxel's node outweighs all its edges, so that no neighbours can overrule it; else 0."""
-    decided = np.empty(node.size, np.int8)
-    _decide(grid, node, faces, decided)
-    if fixed is not None:
-        np.copyto(decided, FIXED * np.sign(fixed.ravel()), where=fixed.ravel() != 0)
-    return decided
-
-
-@kernel
-def _decide(grid: Lattice, node: Floats, faces: Faces, decided: Array) -> None:
-    for voxel in range(node.size):
-        hold = 0.0
-        for way in range(6):
-            hold += face_cost(grid, faces, voxel, way)
-        decided[voxel] = (node[np.uint64(voxel)] > hold) - (node[np.uint64(voxel)] < -hold)
-
-
 @inlined
 def beside(grid: Lattice, voxel: int, way: int) -> Any:
     """The neighbour. It is unsigned, which spares each look-up the test for a negative index."""
-    return np.uint64(np.int64(voxel) + grid.strides[way] * ((grid.ways[np.uint64(voxel)] >> way) & 1))
+    return np.uint64(np.int64(voxel) + (grid.strides[way] if grid.ways[np.uint64(voxel)] >> way & 1 else 0))
 
 
 @inlined
@@ -115,12 +95,12 @@ def face_cost(grid: Lattice, faces: Faces, voxel: int, way: int) -> float:
 
 def empty_set(size: int) -> Array:
     """A set of voxels as bits. It holds no repeats and comes out in memory order, which the processor's cache likes."""
-    return np.zeros(size // 32 + 1, np.uint32)
+    return np.zeros(size // 64 + 1, np.int64)
 
 
 @inlined
 def include(members: Array, voxel: int, wanted: bool) -> None:
-    members[np.uint64(voxel) >> np.uint64(5)] |= np.uint32(np.int64(wanted) << (np.int64(voxel) & 31))
+    members[np.uint64(voxel) >> np.uint64(6)] |= np.int64(wanted) << (np.int64(voxel) & 63)
 
 
 @kernel
@@ -132,8 +112,8 @@ def include_around(grid: Lattice, members: Array, voxels: Array) -> None:
             include(members, beside(grid, voxel, way), True)
 
 
-_DE_BRUIJN = 0x077CB531  # times a power of two, its top five bits differ for each power
-_BIT_PLACE = np.argsort([(_DE_BRUIJN << place & 0xFFFFFFFF) >> 27 for place in range(32)])
+_DE_BRUIJN = 0x03F79D71B4CB0A89  # times a power of two, its top six bits differ for each power
+_BIT_PLACE = np.argsort([_DE_BRUIJN << place >> 58 & 63 for place in range(64)])
 
 
 @kernel
@@ -141,11 +121,11 @@ def drain(members: Array, voxels: Array) -> int:
     """Empty a set into the start of `voxels`, and return how many there were."""
     count = 0
     for word in range(members.size):
-        bits = np.int64(members[word])
+        bits = members[np.uint64(word)]
         if bits:
             members[word] = 0
             while bits:
-                voxels[count] = 32 * word + _BIT_PLACE[((bits & -bits) * _DE_BRUIJN & 0xFFFFFFFF) >> 27]
+                voxels[np.uint64(count)] = 64 * word + _BIT_PLACE[(bits & -bits) * _DE_BRUIJN >> 58 & 63]
                 count += 1
                 bits &= bits - 1
     return count

@@ -10,9 +10,10 @@ import numpy as np
 from levelcrf.energy import Energy
 from levelcrf.settings import EvolveSettings
 from levelcrf.shape.guide import Guide
+from levelcrf.solvers.decided import decide
 from levelcrf.solvers.distance import band, change_sides, front_of
 from levelcrf.solvers.flow import Field, advance, motion_of, renew_front
-from levelcrf.solvers.lattice import decide, faces_of, flat, include_around, lattice, listed, spans
+from levelcrf.solvers.lattice import faces_of, flat, include_around, lattice, listed, spans
 from levelcrf.solvers.new_fronts import find_new_fronts
 from levelcrf.solvers.scoring import checked_mask
 from levelcrf.solvers.state import State
@@ -21,6 +22,8 @@ from levelcrf.volume import Array, Floats
 __all__ = ["band", "converge", "evolve"]
 
 STATES_ACROSS = 160  # a contour at top speed crosses a large grid in about this many states
+SWEEPS = 16  # from one state to the next, at most, while much of the contour moves
+CALM = 0.05  # once only this share of a contour moves, the rest need not wait for it
 
 
 def evolve(energy: Energy, start: Array | State, settings: EvolveSettings | None = None) -> Iterator[State]:
@@ -50,10 +53,12 @@ def evolve(energy: Energy, start: Array | State, settings: EvolveSettings | None
     for step in range(first + 1, first + settings.max_steps + 1):
         calm = contour.advance()
         changed = calm and settings.new_fronts and contour.open_fronts()
-        if calm and not changed and guide.follow(front):
+        if calm and guide.follow(front):
             contour.drive(guide.node(front))
-        yield state(step, converged=not contour.moving)
-        if not contour.moving:
+            changed = True
+        converged = not contour.moving and not changed
+        yield state(step, converged)
+        if converged:
             return
 
 
@@ -82,6 +87,8 @@ class _Contour:
         self.speed = float(np.sum(np.power(steps, -2.0)) ** -0.5)
         self.stride = max(0.5 * min(steps), float(np.multiply(front.shape, energy.spacing).max()) / STATES_ACROSS)
         self.motion = motion_of(front.reshape(-1))
+        self.awake = (0, 0)  # swift voxels and careful ones
+        self.most_awake = 0
         self.drive(node)
 
     @property
@@ -90,24 +97,38 @@ class _Contour:
 
     def drive(self, node: Floats) -> None:
         """Go on under another node potential."""
-        self.field = Field(flat(node), self.faces, decide(self.grid, flat(node), self.faces, self.fixed))
+        self.field = Field(flat(node), self.faces, decide(self.grid, node, self.faces, self.fixed, boxes=True))
         self.spent = np.zeros(node.size, bool)
         self._wake(listed(np.isfinite(self.motion.phi)))
 
     def advance(self) -> bool:
-        swift, careful, flips = advance(self.grid, self.field, self.motion, *self.awake, self.speed, self.stride)
-        self.awake = swift, careful
-        return not self.moving
+        """Move on by one state, and say whether the contour has just become calm or come to rest."""
+        # The last few voxels to settle get more sweeps, or a run would end in many states that look alike.
+        self.most_awake = max(self.most_awake, sum(self.awake))
+        sweeps = int(SWEEPS * np.clip(self.most_awake / (4 * sum(self.awake) + 1), 1, 32))
+        *awake, flips = advance(self.grid, self.field, self.motion, *self.awake, self.speed, self.stride, sweeps)
+        self.awake = awake[0], awake[1]
+        self.searched &= not flips
+        self.stirred = max(self.stirred, sum(awake)) if self.stirred else 0
+        if sum(awake) > CALM * self.stirred:
+            return False
+        self.stirred = 0
+        return True
 
     def open_fronts(self) -> bool:
+        """Open the islands and holes that lower the energy, and say whether there were any."""
+        if self.searched:
+            return False
         found = find_new_fronts(self.grid, self.field, self.motion.phi, self.spent)
+        self.searched = True
         if found.size:
-            include_around(self.grid, self.motion.waiting, self.motion.swift[: self.awake[0]])
-            include_around(self.grid, self.motion.waiting, self.motion.careful[: self.awake[1]])
             self._wake(change_sides(self.grid, self.motion.phi, found))
         return bool(found.size)
 
     def _wake(self, voxels: Array) -> None:
         self.motion.turns[voxels] = self.motion.flips[voxels] = 0
-        include_around(self.grid, self.motion.waiting, voxels)
+        for listing in (voxels, self.motion.swift[: self.awake[0]], self.motion.careful[: self.awake[1]]):
+            include_around(self.grid, self.motion.waiting, listing)
         self.awake = renew_front(self.grid, self.field, self.motion)
+        self.stirred = sum(self.awake)  # the most awake since this waking; 0 once calm
+        self.searched = False  # whether the mask, as it now is, has been searched for new fronts
