@@ -39,7 +39,7 @@ def correct(scene: Scene, strokes: Array) -> Scene:
     strokes = np.reshape(strokes, scene.case.grid.shape)
     painted = strokes_on(Volume(strokes, scene.case.grid), scene.grid, scene.structures)
     evidence = [
-        mend(one, np.where(painted == k, np.int8(1), -(painted >= 0).view(np.int8)), scene.scan, structure)
+        mend(one, sides_of(painted, k), scene.scan, structure, longest_side(scene.scan))
         for k, (one, structure) in enumerate(zip(scene.evidence, scene.structures, strict=True), 1)
     ]
     return replace(scene, evidence=tuple(evidence), strokes=strokes)
@@ -70,18 +70,27 @@ def strokes_on(strokes: Volume, grid: Grid, structures: Sequence[Structure]) -> 
     return painted
 
 
-def mend(evidence: Evidence, fixed: Array, scan: Scan, structure: Structure) -> Evidence:
-    """One structure's evidence with constraints, 1 inside and -1 outside, and the mistakes round them put right."""
+def sides_of(painted: Array, k: int) -> Array:
+    """The k-th structure's constraints: 1 inside, -1 outside and 0 where nothing is painted."""
+    return 2 * (painted == k).view(np.int8) - (painted >= 0)
+
+
+def longest_side(scan: Scan) -> float:
+    """What reaches are measured by, so that they suit a hippocampus as well as a trunk."""
+    return float(np.multiply(scan.grid.shape, scan.spacing).max())
+
+
+def mend(evidence: Evidence, fixed: Array, scan: Scan, structure: Structure, side: float) -> Evidence:
+    """One structure's evidence with constraints, and with the mistakes round them put right."""
     bias = np.float32(structure.tuning.bias)
     wrong = fixed * (evidence.node + bias) < 0
     if not wrong.any():
         return replace(evidence, fixed=fixed)
-    side = float(np.multiply(scan.grid.shape, scan.spacing).max())
     box = bounding_box(wrong, np.ceil(MOST_REACH * side / np.array(scan.spacing)).astype(int).tolist())
     sides, odds = np.ascontiguousarray(fixed[box]), evidence.node[box] + bias
     reach = np.zeros(sides.shape, np.float32)
-    for sign in (1, -1):
-        reach += _reach(wrong[box] & (sides == sign), scan.spacing, side)
+    for sign in np.unique(fixed[wrong]):
+        reach += _reach(sides == sign, wrong[box], scan.spacing, side)
     tones = smooth(np.arcsinh(scan.image[:, *box]), 0.6 * min(scan.spacing[1:]), scan.spacing)
     pull = _spread(sides, reach, tones, odds.clip(-2 * SURE, 2 * SURE), np.array(scan.spacing, np.float32))
     # Where boundary is dear, the evidence must be firm enough to pay for the new outline.
@@ -104,17 +113,20 @@ def island(labels: Array, at: Sequence[int]) -> Mask:
     return piece
 
 
-def _reach(wrong: Mask, spacing: Sequence[float], side: float) -> Floats:
-    """How far each voxel of a stroke may spread: further for a long one, but not for one that only grazes a mistake."""
+def _reach(painted: Mask, wrong: Mask, spacing: Sequence[float], side: float) -> Floats:
+    """How far each mistaken voxel's stroke may spread: further if it is long, and less if it only grazes a mistake."""
     reach = np.zeros(wrong.shape, np.float32)
-    box = bounding_box(wrong)
-    parts, _ = ndimage.label(wrong[box], np.ones((3, 3, 3)))
+    box = bounding_box(painted)
+    strokes, count = ndimage.label(painted[box], np.ones((3, 3, 3)))
     lengths = [
-        np.linalg.norm([(part.stop - part.start - 1) * step for part, step in zip(stroke, spacing, strict=True)])
-        for stroke in ndimage.find_objects(parts)
+        np.linalg.norm([(run.stop - run.start - 1) * step for run, step in zip(stroke, spacing, strict=True)])
+        for stroke in ndimage.find_objects(strokes)
     ]
+    mistaken = wrong[box] & painted[box]
+    which = strokes[mistaken] - 1
+    shares = np.bincount(which, minlength=count) / np.bincount(strokes[painted[box]] - 1)
     reaches = np.minimum(LEAST_REACH * side + REACH_PER_LENGTH * np.array(lengths), MOST_REACH * side)
-    reach[box] = np.append(0, reaches)[parts]
+    reach[box][mistaken] = (shares * reaches)[which]
     return reach
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from levelcrf.annotate.records import Files, Part, Plan, Provenance, Record
-from levelcrf.case import Case, Entry
+from levelcrf.case import Case, Entry, Source
 from levelcrf.errors import InputError
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.images import write_image
@@ -105,6 +106,15 @@ class Project:
         """A mask that was accepted before a structure was added would call that structure background."""
         return record.accepted is not None and record.structures >= len(self.plan.structures)
 
+    def state(self, name: str) -> str:
+        """How far a scan has come, in a few words."""
+        record = self.records[name]
+        if record.accepted is None:
+            return "begun" if record.strokes or record.start else ""
+        if not self.finished(record):
+            return "lacks a structure"
+        return "changed since accepted" if record.strokes or record.start != record.accepted else record.accepted
+
     def add(self, entries: Iterable[Entry]) -> list[str]:
         """List scans, and return their names here. One that is not in files of its own is copied in at once."""
         names = []
@@ -135,11 +145,18 @@ class Project:
         """A scan without labels: the project's copy if there is one, since the masks were made on that."""
         record = self.records[name]
         if record.source is not None and not record.copies:
-            return CaseFiles(name, patient=record.patient, **dict(record.source) | {"label": None})
+            return _own_files(record, record.source)
         home = self._path(name, "label").parent
         channels = {channel: home / file for channel, file in record.copies.items()}
         spared = tuple(self._path(name, kind) for kind in ("label", "strokes", "start"))
         return ProjectFiles(name, channels, patient=record.patient, spared=spared, measured=record.measured)
+
+    def source(self, name: str) -> Source | None:
+        """That of the user's own files, if they can still be read."""
+        record = self.records[name]
+        with suppress(InputError):
+            return record.source and _own_files(record, record.source).load().source
+        return None
 
     def strokes(self, case: Case) -> Array | None:
         return _SWAPPED[self._read(case, "strokes")] if self.records[case.name].strokes else None
@@ -215,6 +232,11 @@ class Project:
 
     def _write(self, case: Case, kind: str, labels: Array) -> None:
         write_image(self._path(case.name, kind), _as_stored(case, labels))
+
+
+def _own_files(record: Record, files: Files) -> CaseFiles:
+    spared = (files.label,) if files.label else ()
+    return CaseFiles(record.name, patient=record.patient, spared=spared, **dict(files) | {"label": None})
 
 
 def _as_stored(case: Case, data: Array) -> Volume:

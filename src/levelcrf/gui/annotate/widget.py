@@ -1,0 +1,282 @@
+"""From unlabelled scans to a training set, a few strokes at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from napari.utils.notifications import show_info
+from qtpy.QtWidgets import QCheckBox, QWidget
+
+from levelcrf.errors import InputError
+from levelcrf.gui.annotate.easel import Easel
+from levelcrf.gui.annotate.starts import StartButton
+from levelcrf.gui.annotate.structures import StructureList
+from levelcrf.gui.controls import (
+    Fold,
+    Note,
+    OpenButton,
+    Panel,
+    ProgressRow,
+    Table,
+    ask_folder,
+    button,
+    combo,
+    guarded,
+    labelled,
+    plain_tip,
+    row,
+    save_mask,
+    stack,
+)
+from levelcrf.gui.controls.dialogs import ask
+from levelcrf.gui.geometry import case_from_layers
+from levelcrf.settings import Preset
+from levelcrf.volume import Volume
+
+if TYPE_CHECKING:
+    from levelcrf.annotate.live import Preview
+    from levelcrf.annotate.loop import Sheet
+    from levelcrf.annotate.project import Project
+    from levelcrf.case import Entry
+    from levelcrf.models.model import Model
+    from levelcrf.work import Progress
+
+
+class AnnotateWidget(Panel):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.project: Project | None = None
+        self.easel = Easel(self)
+        self.folder = Note("None yet")
+        self.project_button = button("Choose…", self._ask_project, "An empty folder for a new project, or an old one.")
+        heading = labelled("Project", self.folder, self.project_button)
+        heading.layout().setStretch(1, 1)  # type: ignore[union-attr]
+        self.hint, self.warning = Note(), Note(warning=True)
+        self._listing, self._painting = self._listing_part(), self._painting_part()
+        self._training = self._training_part()
+        progress = ProgressRow(self.tasks, "project", "open", "features", "start", "train")
+        self.add(heading, self._listing, self.hint, self.warning, self._painting, progress, self._training)
+        self.easel.changed.connect(self._refresh)
+        self._refresh()
+
+    def open_project(self, folder: Path) -> None:
+        """Open a project, or begin one in an empty folder."""
+
+        def read(_: Progress) -> Project:
+            from levelcrf.annotate.project import Project
+
+            return Project.for_work(folder)
+
+        self.tasks.run("project", read, self._use_project)
+
+    def add_scans(self, entries: Sequence[Entry]) -> None:
+        self._add(lambda: entries)
+
+    def open_case(self, name: str) -> None:
+        self._open(lambda _: name)
+
+    def open_next(self) -> None:
+        """Open the unfinished scan that would teach the most."""
+        project, current = self._opened(), self.easel.sheet and self.easel.sheet.case.name
+
+        def choose(progress: Progress) -> str | None:
+            from levelcrf.annotate.loop import most_useful_case
+
+            return most_useful_case(project, current, progress)
+
+        self._open(choose)
+
+    def accept(self, then: Callable[[], object] = lambda: None) -> None:
+        """Put the preview into the training set."""
+        sheet = self.easel.opened()
+
+        def write(preview: Preview) -> None:
+            strokes = sheet.strokes
+            if preview.labels.any() or ask(
+                self, "Accept an empty mask?", "Training will take all of this scan for background.", {}
+            ):
+                self.tasks.run(f"accept {sheet.case.name}", lambda _: sheet.accept(preview.labels, strokes), done)
+
+        def done(_: None) -> None:
+            self.easel.restructure()
+            self._refresh()
+            then()
+
+        self.easel.when_current(write)
+
+    def retrain(self, then: Callable[[], object] = lambda: None) -> None:
+        project, sheet = self._opened(), self.easel.sheet
+
+        def learn(progress: Progress) -> Model:
+            from levelcrf.annotate.loop import retrain
+
+            if sheet is not None:
+                sheet.save()
+            return retrain(project, progress)
+
+        def done(model: Model) -> None:
+            self.workspace.use_model(model, project.folder.name, project.entries(labelled=True))
+            self._refresh()
+            then()
+
+        self.tasks.run("train", learn, done)
+
+    def _listing_part(self) -> QWidget:
+        self.table = Table(["Scan", "Mask"], most_rows=5)
+        plain_tip(self.table, "Click a scan to open it.")
+        self.table.cellClicked.connect(lambda place, _: self.open_case(self.table.texts()[place][0]))
+        self.add_button = OpenButton(self, self.add_scans, self._add_layers, text="Add scans…")
+        self.next_button = button("Most useful scan", self.open_next, "Open the scan that the model is least sure of.")
+        self.structures = StructureList()
+        self.structures.changed.connect(self.easel.restructure)
+        self.structures.changed.connect(self._refresh)
+        self.preset = combo(get_args(Preset), "The settings to train with. Generic suits any task that is not listed.")
+        self.preset.activated.connect(guarded(lambda: self._opened().revise(preset=self.preset.currentText())))
+        self.setup = Fold("Structures and task", self.structures, labelled("Task", self.preset))
+        return stack(QWidget(), self.table, row(self.add_button, self.next_button), self.setup)
+
+    def _painting_part(self) -> QWidget:
+        easel = self.easel
+        as_painted = partial(easel.complete_slice, as_painted=True)
+        easel.tools.keys |= {"C": easel.complete_slice, "Shift-C": as_painted, "N": easel.go_to_doubt}
+        self.complete_button = button(
+            "Slice is complete",
+            easel.complete_slice,
+            "The contour on this slice is right: learn from all of it. Key: C. "
+            "With Shift+C only what you painted is inside.",
+        )
+        self.slice_button = button("Most useful slice", easel.go_to_doubt, "Go to the most uncertain slice. Key: N.")
+        self.doubt = QCheckBox("Show uncertainty")
+        self.doubt.toggled.connect(easel.show_doubt)
+        self.start_button = StartButton(self, easel)
+        self.accept_button = button("Accept", self.accept, "Put this mask into the training set.")
+        self.loop_button = button(
+            "Accept, train, next",
+            partial(self.accept, partial(self.retrain, self._move_on)),
+            "Accept this mask, train again, and open the most useful scan already segmented.",
+        )
+        self.save_button = button("Save as…", self._export, "Write a copy of the mask on the grid of the scan's files.")
+        return stack(
+            QWidget(),
+            easel.tools,
+            row(self.complete_button, self.slice_button),
+            row(self.doubt, self.start_button),
+            row(self.accept_button, self.loop_button, self.save_button),
+        )
+
+    def _training_part(self) -> QWidget:
+        self.train_button = button("Train now", self.retrain, "Train on the accepted masks and all strokes.")
+        self.scores = Table(["Accepted masks", "Dice on held-out patients"], stretch=1, most_rows=3)
+        return stack(QWidget(), self.train_button, self.scores)
+
+    def _opened(self) -> Project:
+        if self.project is None:
+            raise InputError("First choose a project folder.")
+        return self.project
+
+    def _ask_project(self) -> None:
+        if folder := ask_folder(self, "Choose an empty folder, or a project"):
+            self.open_project(folder)
+
+    def _use_project(self, project: Project) -> None:
+        for key in ("open", "start", "train"):
+            self.tasks.cancel(key)
+        self.easel.clear()
+        self.project = project
+        self.structures.use(project)
+        self.preset.setCurrentText(project.plan.preset)
+        self._refresh()
+        if begun := [name for name, record in project.records.items() if record.strokes]:
+            self.open_case(begun[0])
+
+    def _add_layers(self, chosen: Sequence[Any]) -> None:
+        self._add(lambda: [case_from_layers(chosen)])
+
+    def _add(self, entries: Callable[[], Sequence[Entry]]) -> None:
+        project = self._opened()
+
+        def done(names: list[str]) -> None:
+            self._refresh()
+            if self.project is project and (self.easel.sheet is None or len(names) == 1):
+                self.open_case(names[0])
+
+        self.tasks.run("add", lambda _: project.add(entries()), done, failed=self._not_added)
+
+    def _not_added(self, error: Exception) -> None:
+        self._refresh()
+        self.add_button.failed(error)
+
+    def _open(self, choose: Callable[[Progress], str | None]) -> None:
+        project, easel = self._opened(), self.easel
+        easel.tools.flush()
+        unsaved = easel.unsaved
+
+        def read(progress: Progress) -> Sheet | None:
+            from levelcrf.annotate.loop import Sheet
+
+            name = choose(progress)
+            for sheet in unsaved:  # it may be the very scan that is read next
+                sheet.save()
+            return None if name is None else Sheet.open(project, name, progress)
+
+        def show(sheet: Sheet | None) -> None:
+            if sheet is None:
+                show_info("Every other scan of the project is finished.")
+            elif easel.sheet is None or easel.sheet.case.name != sheet.case.name:
+                self.tasks.cancel("start")
+                easel.put(sheet)
+
+        self.tasks.run("open", read, show)
+
+    def _move_on(self) -> None:
+        """Training takes a while, and the user may have begun on something meanwhile."""
+        sheet = self.easel.sheet
+        if sheet is not None and sheet.strokes is None:
+            self.open_next()
+
+    def _export(self) -> None:
+        sheet, structures = self.easel.opened(), self._opened().structures
+
+        def save(preview: Preview) -> None:
+            ask_where = partial(save_mask, self, Volume(preview.labels, sheet.case.grid), structures=structures)
+            self.tasks.run("export", lambda _: sheet.as_filed(), ask_where)
+
+        self.easel.when_current(save)
+
+    def _refresh(self) -> None:
+        project, sheet = self.project, self.easel.sheet
+        self._listing.setVisible(project is not None)
+        self._painting.setVisible(sheet is not None)
+        self._training.setVisible(
+            project is not None and any(one.strokes or one.start for one in project.records.values())
+        )
+        self.hint.say(self._hint())
+        self.warning.say(self.easel.problem, *(sheet.warnings if sheet else ()))
+        if project is None:
+            return
+        self.folder.say(project.folder.name)
+        plain_tip(self.folder, str(project.folder))
+        rows = [[name, project.state(name)] for name in project.records]
+        if rows != self.table.texts():
+            self.table.fill(rows)
+        self.table.setVisible(bool(rows))
+        if sheet is not None:
+            self.table.selectRow(list(project.records).index(sheet.case.name))
+        rounds = project.plan.rounds[::-1]
+        self.scores.fill(
+            [(one.masks, "needs two patients" if one.score is None else f"{one.score:.3f}") for one in rounds]
+        )
+        self.scores.setVisible(bool(rounds))
+
+    def _hint(self) -> str:
+        sheet = self.easel.sheet
+        if self.project is None:
+            return "Choose an empty folder for your work, or a project to go on with. All is saved there as you go."
+        if sheet is None:
+            return "Click a scan to open it." if self.project.records else "Add the scans that you want to label."
+        if sheet.start is None and sheet.strokes is None:
+            return "Paint a stroke inside the structure."
+        return "Paint on the largest mistake, or accept the mask."
