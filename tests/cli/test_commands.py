@@ -27,8 +27,6 @@ def voxels(path):
 def test_help_imports_no_maths():
     script = f"""
 import sys
-from levelcrf.annotate.project import Project
-from levelcrf.annotate.records import Part
 from levelcrf.cli import main
 for command in [[], *([name] for name in {list(COMMANDS)})]:
     try:
