@@ -10,7 +10,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QWidget
 
 from levelcrf.gui import layers
-from levelcrf.gui.controls import Note, ProgressRow, button, row, stack
+from levelcrf.gui.controls import Note, button, row, stack
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.corrections import CorrectionTools
 from levelcrf.gui.review.desk import Desk
@@ -50,7 +50,6 @@ class Editor(QWidget):
             Note("Or draw a short stroke, and the model mends what is round it:"),
             self.tools,
             self.earlier_button,
-            ProgressRow(desk.panel.tasks, "mend"),
         )
         self._pause = QTimer(self)
         self._pause.setSingleShot(True)

@@ -50,7 +50,7 @@ class ReviewWidget(Panel):
         self.export_button = button("Export all…", self._export, "Every case's report and mask, and one table.")
         self._open_case = stack(QWidget(), self.view, self.numbers, self.edit_fold)
         self._exports = row(self.report_button, self.mask_button, self.export_button)
-        progress = ProgressRow(self.tasks, "list", "open", "export")
+        progress = ProgressRow(self.tasks, "list", "open", "mend", "export")
         self.add(self.models, self.scans, self.start_button, self.cases, self._open_case, self._exports, progress)
         desk.listed.connect(self._refresh)
         self.tasks.changed.connect(self._refresh)

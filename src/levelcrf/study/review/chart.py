@@ -111,10 +111,6 @@ class Chart:
 
     @property
     def cautions(self) -> list[str]:
-        """What the reader assumed, what the model warned of, and corrections that have had no effect yet."""
-        review, cautions = self.review, list(self.case.notes)
-        if review is not None:
-            cautions += [f"From the model: {one.removeprefix(f'{review.case}: ')}" for one in review.warnings]
-            if review.strokes != review.obeyed:
-                cautions.append("The outline has not yet followed the last corrections.")
-        return list(dict.fromkeys(cautions))
+        """What the reader assumed, and what the model warned of."""
+        warnings = (one.removeprefix(f"{self.case.name}: ") for one in (self.review.warnings if self.review else ()))
+        return list(dict.fromkeys([*self.case.notes, *(f"From the model: {warning}" for warning in warnings)]))

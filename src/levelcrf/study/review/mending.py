@@ -35,6 +35,7 @@ class Mender:
         if self._painted is None or (review.labels, review.obeyed) not in self._answers:
             self._painted = review.labels, review.obeyed
             self._answers = {self._painted}
+        self._solved[None] = review.proposed
         painted, obeyed = self._painted
         labels = painted.array()
         before, after = self._solve(obeyed), self._solve(review.strokes)
@@ -51,7 +52,6 @@ class Mender:
     def _solve(self, strokes: Runs | None) -> Array:
         from levelcrf.corrections import correct  # it loads the solvers, which a window should not wait for
 
-        if strokes not in self._solved:
-            scene = correct(self._scene, strokes.array()) if strokes else self._scene
-            self._solved[strokes] = Runs.of(scene.solve().labels.data)
+        if strokes is not None and strokes not in self._solved:
+            self._solved[strokes] = Runs.of(correct(self._scene, strokes.array()).solve().labels.data)
         return self._solved[strokes].array()
