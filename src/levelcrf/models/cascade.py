@@ -30,10 +30,11 @@ from levelcrf.work import Progress, in_parallel, part
 
 STAGES = 3
 VOTERS = 4
-SAMPLES = 150_000  # for each stage, over all scans
+SAMPLES = 180_000  # for each stage, over all scans
 KEPT_BYTES = 600 << 20  # of features kept while a stage learns, so as not to compute them twice
-STEPS = 900
+STEPS = 1000
 HIDDEN = (64, 32)
+WIDE = (96, 48)
 
 
 class Cascade(Learner):
@@ -103,6 +104,8 @@ class _School:
     ) -> None:
         self.examples, self.classes, self.style, self.seed = examples, structures + 1, style, settings.seed
         self.variety = Variety.of(examples, settings.oriented)
+        # Landmarks give more features, and more to learn from them.
+        self.hidden, self.steps = (WIDE, 2 * STEPS) if style.landmarks else (HIDDEN, STEPS)
         self.home = fold_of(folds)
         # With too few patients for a full vote, the spare networks learn from everyone.
         self.lessons = others(folds) + [list(range(len(examples)))] * (VOTERS - len(folds))
@@ -131,7 +134,13 @@ class _School:
             chosen = np.flatnonzero(np.isin(owner, self.lessons[voter]))
             seed = (self.seed, len(self.stages), voter)
             return fit_network(
-                rows, labels, chosen if len(chosen) else np.arange(len(rows)), self.classes, HIDDEN, STEPS, seed
+                rows,
+                labels,
+                chosen if len(chosen) else np.arange(len(rows)),
+                self.classes,
+                self.hidden,
+                self.steps,
+                seed,
             )
 
         networks = in_parallel(fit, range(len(self.lessons)), part(progress, 0.5, 1), f"Learning, {stage}")

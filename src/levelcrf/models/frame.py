@@ -28,6 +28,8 @@ USUAL_VOXELS = 550_000  # a working grid that is quick to solve on
 USUAL_PIXELS = 300_000
 FINE_VOXELS = 4_000_000  # the most that a thin structure may ask for
 MAX_VOXELS = 40_000_000
+CUT = 0.1  # of the image's border; a body that covers more runs out of the view
+RAGGED_MM = 20
 HEAD_OVER_BRAIN = np.array([1.1, 1.2, 1.2])
 
 Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=3, max_length=3)]
@@ -146,7 +148,7 @@ class Frame(Stored):
             known += share
         # A labelled slice that only grazes a working slice says little about it.
         target[known < 0.6 * extremes(known, max(scan.spacing), scan.spacing)[1]] = -1
-        return Example(scan, target, case.patient)
+        return Example(scan, _trimmed(target, scan.spacing[0]) if stretch else target, case.patient)
 
     def complaints(self, case: Case) -> list[str]:
         """Channels that are plainly of another modality. Only CT has air near -1000."""
@@ -210,10 +212,26 @@ class _Glance:
         )
 
     def holds(self, labelled: Volume) -> bool:
+        """Whether the outline can be trusted, and has the labels within it.
+
+        Only CT tells lung from air clearly enough to outline a body that the view cuts through.
+        """
         if self.body is None:
+            return False
+        rim = np.append(self.body.data[:, [0, -1]], self.body.data[:, :, [0, -1]])
+        if rim.mean() > CUT and not any(levels.ct for levels in self.levels):
             return False
         inside: Mask = labelled.on(self.body.grid, labels=True).data
         return bool((inside & ~self.body.data).sum() <= 0.01 * inside.sum())
+
+
+def _trimmed(target: Array, thickness: float) -> Array:
+    """Without the ends of the labelled stretch. Slices there also cut the next vertebra, which has no label."""
+    stretch = bounding_box(target > 0)[0]
+    ragged = min(int(RAGGED_MM / thickness), (stretch.stop - stretch.start) // 8)
+    kept = target.copy()
+    kept[: stretch.start + ragged] = kept[stretch.stop - ragged :] = -1
+    return kept if set(np.unique(kept)) >= set(np.unique(target)) else target
 
 
 def _in_line(case: Case) -> bool:

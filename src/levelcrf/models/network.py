@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import softmax
 
 from levelcrf.stored import Stored, StoredArray
 from levelcrf.volume import Array, Floats
@@ -57,7 +56,9 @@ def fit_network(
 def back_propagate(layers: Sequence[Array], rows: Array, labels: Array, gradients: Sequence[Array]) -> None:
     """Fill `gradients` with the slope of the mean cross-entropy."""
     *inputs, scores = _forward(layers, rows)
-    error = softmax(np.maximum(scores - scores.max(axis=1, keepdims=True), -25), axis=1)
+    by_class = np.ascontiguousarray(scores.T)  # NumPy is slow to reduce along a short last axis
+    odds = np.exp(np.maximum(by_class - by_class.max(axis=0), -25))
+    error = (odds / odds.sum(axis=0)).T
     error[np.arange(len(rows)), labels] -= 1
     error /= len(rows)
     for depth in reversed(range(len(layers))):

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from levelcrf.case import Case, Dataset, Entry, folds_by_patient
 from levelcrf.errors import InputError
+from levelcrf.features.outline import IN_PLANE
 from levelcrf.features.scan import Example
 from levelcrf.models.active_regions import ActiveRegions
 from levelcrf.models.balance import Trial, choose_balance, usual_balance
@@ -26,7 +28,8 @@ from levelcrf.shape.prior import ShapePrior, learn_prior
 from levelcrf.structure import COLOURS, Structure
 from levelcrf.work import Progress, in_parallel, part, quiet
 
-SURVEYED = 4  # cases that the frame is chosen from
+SURVEYED = (4, 16)  # the fewest and the most cases that the frame is chosen from
+SURVEY_VOXELS = 20_000_000
 TRIAL_VOXELS = 7_000_000  # over all the held-out scans that the balance is chosen on
 
 
@@ -52,7 +55,10 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
     finished = []
     for k, structure in enumerate(structures):
         holders = [index for index, example in enumerate(examples) if (example.target == k + 1).any()]
-        tried = _spread(holders, count)
+        # Strokes far from the boundary are right whatever the balance, so they can neither choose nor score it.
+        outlined = [index for index in holders if _shows_boundary(examples[index], k)]
+        tried = _spread(outlined or holders, count)
+        validated = len(folds) > 1 and bool(outlined)
         priors = [_prior(examples, chosen, k, settings) for chosen in others(folds)]
         home = fold_of(folds)
         evidence = in_parallel(held_out, tried, part(progress, 0.8, 0.8), "Balancing the terms")
@@ -63,7 +69,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
         as_learned = isinstance(learner, LinearCRF)
         share = part(progress, 0.8 + 0.2 * k / len(structures), 0.8 + 0.2 * (k + 1) / len(structures))
         alternatives = learner.alternatives() if k == 0 else []
-        if len(folds) > 1 or not isinstance(learner, Cascade):
+        if validated or (outlined and not isinstance(learner, Cascade)):
             balance, score = choose_balance(learner, trials, as_learned, alternatives, share)
         else:  # a network fits its one patient too well for the fit to say anything about the balance
             balance, score = usual_balance(learner, trials), 0.0
@@ -73,7 +79,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
             "edge_scale": balance.edge_scale,
             "trained": balance.tuning,
             "tuning": balance.tuning,
-            "score": score if len(folds) > 1 else None,
+            "score": score if validated else None,
         }
         finished.append(structure.model_copy(update=learned))
     progress(1, "Trained")
@@ -121,10 +127,11 @@ def _read(
     entries = sorted(dataset.entries, key=lambda entry: entry.name)
     if not entries:
         raise InputError("There are no cases to train on.")
-    chosen = _spread(range(len(entries)), SURVEYED)
-    surveyed = in_parallel(lambda index: entries[index].load(), chosen, part(progress, 0, 0.2), "Reading scans")
+    loaded = {0: entries[0].load()}
+    chosen = _spread(range(len(entries)), int(np.clip(SURVEY_VOXELS // np.prod(loaded[0].grid.shape), *SURVEYED)))
+    surveyed = in_parallel(lambda i: loaded.get(i, entries[i]).load(), chosen, part(progress, 0, 0.2), "Reading scans")
     frame = Frame.survey(surveyed, structures, settings, len(entries))
-    loaded = dict(zip(chosen, surveyed, strict=True))
+    loaded |= dict(zip(chosen, surveyed, strict=True))
     surveyed.clear()
 
     def example(index: int) -> Example:
@@ -151,6 +158,13 @@ def _kind(settings: TrainSettings) -> type[Learner]:
 
 def _spread(items: Sequence[int], count: int) -> list[int]:
     return [items[place] for place in np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+
+
+def _shows_boundary(example: Example, k: int) -> bool:
+    """Whether much of the labelled structure's rim, within its slices, touches known labels of another class."""
+    inside = example.target == k + 1
+    rim = ndimage.binary_dilation(inside, IN_PLANE) & ~inside
+    return bool(rim.any() and (example.target[rim] >= 0).mean() > 0.3)
 
 
 def _prior(examples: Sequence[Example], chosen: Iterable[int], k: int, settings: TrainSettings) -> ShapePrior | None:
