@@ -16,7 +16,7 @@ from scipy import ndimage
 from skimage.segmentation import flood
 
 from levelcrf.errors import InputError
-from levelcrf.features.filters import smooth
+from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.scan import Scan
 from levelcrf.scene import BACKGROUND, Evidence, Scene
 from levelcrf.structure import Structure
@@ -90,7 +90,7 @@ def mend(evidence: Evidence, fixed: Array, scan: Scan, structure: Structure, sid
     sides, odds = np.ascontiguousarray(fixed[box]), evidence.node[box] + bias
     reach = np.zeros(sides.shape, np.float32)
     for sign in np.unique(fixed[wrong]):
-        reach += _reach(sides == sign, wrong[box], scan.spacing, side)
+        reach += _reach(sign * sides, wrong[box], scan.spacing, side)
     tones = smooth(np.arcsinh(scan.image[:, *box]), 0.6 * min(scan.spacing[1:]), scan.spacing)
     pull = _spread(sides, reach, tones, odds.clip(-2 * SURE, 2 * SURE), np.array(scan.spacing, np.float32))
     # Where boundary is dear, the evidence must be firm enough to pay for the new outline.
@@ -113,20 +113,25 @@ def island(labels: Array, at: Sequence[int]) -> Mask:
     return piece
 
 
-def _reach(painted: Mask, wrong: Mask, spacing: Sequence[float], side: float) -> Floats:
-    """How far each mistaken voxel's stroke may spread: further if it is long, and less if it only grazes a mistake."""
+def _reach(sides: Array, wrong: Mask, spacing: Sequence[float], side: float) -> Floats:
+    """How far the mistaken voxels of each positive stroke may spread.
+
+    A long stroke spreads further, and one that only grazes a mistake less. One that is hemmed in by paint of the other
+    side is an outline, which says itself where the mistake ends.
+    """
     reach = np.zeros(wrong.shape, np.float32)
-    box = bounding_box(painted)
-    strokes, count = ndimage.label(painted[box], np.ones((3, 3, 3)))
+    box = bounding_box(sides > 0, 1)
+    painted = sides[box] > 0
+    strokes, count = ndimage.label(painted, np.ones((3, 3, 3)))
     lengths = [
         np.linalg.norm([(run.stop - run.start - 1) * step for run, step in zip(stroke, spacing, strict=True)])
         for stroke in ndimage.find_objects(strokes)
     ]
-    mistaken = wrong[box] & painted[box]
-    which = strokes[mistaken] - 1
-    shares = np.bincount(which, minlength=count) / np.bincount(strokes[painted[box]] - 1)
+    mistaken, hemmed = painted & wrong[box], painted & (extremes(sides[box], 1, (1, 1, 1))[0] < 0)
+    size, mistakes, contact = (np.bincount(strokes[part] - 1, minlength=count) for part in (painted, mistaken, hemmed))
+    shares = np.where(contact < np.sqrt(size), mistakes / size, 0)
     reaches = np.minimum(LEAST_REACH * side + REACH_PER_LENGTH * np.array(lengths), MOST_REACH * side)
-    reach[box][mistaken] = (shares * reaches)[which]
+    reach[box][mistaken] = (shares * reaches)[strokes[mistaken] - 1]
     return reach
 
 

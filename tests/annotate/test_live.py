@@ -91,10 +91,12 @@ def test_a_picture_with_its_structure_outside_the_seeming_body():
     truth[0, 68:80, 30:50] = True
     learner, strokes = Learner(Case.from_arrays("picture", {"image": picture})), np.zeros(truth.shape, np.uint8)
     found = np.zeros_like(truth)
+    assert not learner.looks.scan.fills_view
     for _ in range(3):
         paint_stroke(strokes, truth, found)
         found = learner.learn(strokes, ONE).volume().labels > 0
-    assert dice(found, truth) > 0.8
+    assert found[truth].mean() > 0.9
+    assert found.mean() < 0.1
 
 
 def test_the_most_useful_slice_is_counted_on_the_cases_grid():

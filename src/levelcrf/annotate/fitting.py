@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from levelcrf.annotate.geodesic import geodesic
-from levelcrf.annotate.looks import Looks
+from levelcrf.annotate.looks import BRIGHTNESS, SURROUNDINGS, Looks
 from levelcrf.corrections import SURE, longest_side
 from levelcrf.features.filters import smooth
 from levelcrf.models.network import Network, fit_network
@@ -79,9 +79,10 @@ def fit_strokes(looks: Looks, painted: Array, structures: int, start: Array | No
     samples = mixed(0, 0.5, between(0.35, 0.9), body)
     for k in present:
         samples += mixed(k, 0.5 / len(present), 0.5, given[k])
-    rough = _fit([(rows[:, looks.brightness], k) for rows, k in samples], structures, 0.3, 16, 100, rng)
+    few = looks.columns(BRIGHTNESS + SURROUNDINGS if shown > 0.5 else BRIGHTNESS)
+    rough = _fit([(rows[:, few], k) for rows, k in samples], structures, 0.3, 16, 100, rng)
     odds = np.full((structures, *looks.within.shape), -SURE, np.float32)
-    odds[:, looks.within] = log_odds(rough, looks.lattice_rows[:, looks.brightness])
+    odds[:, looks.within] = log_odds(rough, looks.lattice_rows[:, few])
 
     remoteness = np.full(odds.shape, 2 * SURE, np.float32)
     for k in present:
@@ -102,7 +103,7 @@ def fit_strokes(looks: Looks, painted: Array, structures: int, start: Array | No
         samples += mixed(0, (1 - inside) * share, trust, np.argwhere(where & looks.within & (guess == 0)) * looks.steps)
     for k in present:
         samples += mixed(k, inside / len(present), trust, np.argwhere(guess == k) * looks.steps)
-    return Fit(_fit(samples, structures, between(0.3, 0.08), 32, round(between(160, 400)), rng), remoteness, zone)
+    return Fit(_fit(samples, structures, between(0.3, 0.08), 32, round(between(160, 320)), rng), remoteness, zone)
 
 
 def log_odds(network: Network, rows: Floats) -> Floats:

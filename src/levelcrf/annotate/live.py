@@ -14,6 +14,7 @@ from levelcrf.annotate.looks import Looks
 from levelcrf.annotate.records import Provenance
 from levelcrf.case import Case
 from levelcrf.corrections import SURE, longest_side, mend, sides_of, strokes_on
+from levelcrf.energy import Energy
 from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.scan import Scan
 from levelcrf.models.pseudolikelihood import edge_weights
@@ -27,8 +28,8 @@ from levelcrf.work import Progress, quiet
 # Strokes hold no boundary to learn the edge weights from. So they are not learned: a face costs this many log-odds
 # where the image is flat, and less across an edge of the image.
 FACE = 0.5
-ECHO = 5.0  # log-odds by which a painted voxel that was misjudged sways those next to it, as in the next few slices
-INFLUENCE = 0.07  # of the scan's length: how far from a correction the learner may overrule the starting mask
+ECHO = 31.0  # the log-odds of a misjudged painted voxel, to share out round it and over the next few slices
+INFLUENCE = 0.1  # of the scan's length: how far from a correction the learner may overrule the starting mask
 GIVEN = 3.0  # log-odds of a starting mask that comes with no evidence
 SLAB = 3  # voxels on each side of a slice that are solved with it
 SOLVING = EvolveSettings(new_fronts=False, max_steps=30)
@@ -107,7 +108,7 @@ class Lesson:
             phis = []
             for energy in map(scene.energy, range(len(self.structures))):
                 progress(0, "")
-                phis.append(converge(energy, energy.node > 0, SOLVING).phi)
+                phis.append(_solve(energy))
             found = scene.segmentation(phis).labels.data
             odds = np.stack([evidence.node for evidence in scene.evidence])
             doubt[patch] = _doubt(odds)
@@ -160,7 +161,7 @@ class Lesson:
             if given is not None:
                 node = _overruling(looks, node, given[k], sides, patch)
             misjudged = np.where(sides, (sides > 0) - expit(node), 0)
-            node += 6.25 * ECHO * smooth(misjudged, looks.unit, np.divide(scan.spacing, (2.5, 1, 1)).tolist())
+            node += ECHO * smooth(misjudged, looks.unit, np.divide(scan.spacing, (2.5, 1, 1)).tolist())
             evidence.append(mend(Evidence(node, edge), sides, scan, structure, side))
         return tuple(evidence)
 
@@ -186,15 +187,16 @@ def _beyond_body(strokes: Array, painted: Array, scan: Scan) -> bool:
 
 
 def ready_learner(case: Case, progress: Progress = quiet) -> Learner:
-    """A learner that has answered one made-up stroke, so that the user's first waits for no compiler."""
+    """A learner whose kernels have run once on a corner of the scan, so that no stroke waits for the compiler."""
     learner = Learner(case, progress)
     progress(0, "Getting ready, which is slow only the first time")
-    scan, strokes = learner.looks.scan, np.zeros(case.grid.shape, np.uint8)
-    deepest = scan.grid.to(case.grid)[:3] @ [*np.unravel_index(scan.depth.argmax(), scan.grid.shape), 1]
-    at = np.rint(deepest).astype(int).clip(0, np.array(case.grid.shape) - 1)
-    start = Start(strokes.copy(), "imported")
-    strokes[*at] = 1
-    learner.learn(strokes, [Structure(name="any")], start).slice(0, at[0])
+    corner = _cropped(learner.looks.scan, np.s_[:4, :4, :4])
+    ones, sides = np.ones(corner.grid.shape, np.float32), np.zeros(corner.grid.shape, np.int8)
+    sides[0, 0, 0] = 1
+    geodesic(sides > 0, ones, corner.spacing)
+    structure = Structure(name="any")
+    evidence = mend(Evidence(-ones, (ones,) * 3), sides, corner, structure, longest_side(corner))
+    _solve(evidence.energy(structure.tuning, corner.spacing))
     return learner
 
 
@@ -208,9 +210,14 @@ def most_useful_slice(doubt: Volume, grid: Grid, axis: int = 0) -> int:
     return int(np.clip(round(first + step * best), 0, grid.shape[axis] - 1))
 
 
+def _solve(energy: Energy) -> Floats:
+    """By the level set, which unlike the cut lets the window's thread run meanwhile."""
+    return converge(energy, energy.node > 0, SOLVING).phi
+
+
 def _doubt(odds: Floats) -> Array:
     """255 where a structure is as likely as not, falling to 0 where each is as sure as a starting mask."""
-    return (255 * (1 - np.abs(odds).min(axis=0) / GIVEN).clip(0) ** 2).astype(np.uint8)
+    return (255 * (1 - np.abs(odds).min(axis=0) / GIVEN).clip(0)).astype(np.uint8)
 
 
 def _cropped(scan: Scan, box: Box) -> Scan:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,8 +20,10 @@ from levelcrf.work import Progress, quiet
 
 NATIVE_VOXELS = 4_500_000  # a body up to this size keeps its own spacing
 LATTICE_VOXELS = 170_000
-SCALES = (1, 2, 0, 4, 8)  # of the blurs, in voxels
+SCALES = (0, 1, 2, 4, 8)  # of the blurs, in voxels
 PER_CHANNEL = len(SCALES) + 5
+BRIGHTNESS = (1, 2)  # of a channel's features: two fine blurs
+SURROUNDINGS = (3, 7)  # a wider blur, and its difference from the mirror image
 PLACES = 4  # depth, and three coordinates
 
 
@@ -77,10 +79,9 @@ class Looks:
         grid = self.scan.grid
         return replace(grid, shape=self.within.shape, affine=grid.affine * [*self.steps, 1])
 
-    @property
-    def brightness(self) -> list[int]:
-        """The columns that hold each channel's two finest blurs."""
-        return [PER_CHANNEL * channel + scale for channel in range(len(self.scan.names)) for scale in (0, 1)]
+    def columns(self, kinds: Sequence[int]) -> list[int]:
+        """The columns that hold some kinds of feature, for every channel."""
+        return [PER_CHANNEL * channel + kind for channel in range(len(self.scan.names)) for kind in kinds]
 
     def rows(self, points: Array) -> Floats:
         return self.features[*points.T].astype(np.float32)

@@ -157,7 +157,7 @@ class Easel:
             layers.remove(viewer, DOUBT)
         elif self.preview is not None:
             active = viewer.layers.selection.active
-            style = {"colormap": "magenta", "blending": "additive", "contrast_limits": (0, 255), "opacity": 0.7}
+            style = {"colormap": "magenta", "blending": "additive", "contrast_limits": (0, 255)}
             layers.lower(viewer, layers.put_image(viewer, DOUBT, self.preview.doubt, "uncertainty", **style))
             viewer.layers.selection.active = active
 

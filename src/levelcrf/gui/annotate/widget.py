@@ -64,10 +64,14 @@ class AnnotateWidget(Panel):
 
     def open_project(self, folder: Path) -> None:
         """Open a project, or begin one in an empty folder."""
+        self.easel.tools.flush()
+        unsaved = [sheet for sheet in self.easel.unsaved if sheet.project.folder == folder.absolute()]
 
         def read(_: Progress) -> Project:
             from levelcrf.annotate.project import Project
 
+            for sheet in unsaved:
+                sheet.save()
             return Project.for_work(folder)
 
         self.tasks.run("project", read, self._use_project)
@@ -101,7 +105,9 @@ class AnnotateWidget(Panel):
                 self.tasks.run(f"accept {sheet.case.name}", lambda _: sheet.accept(preview.labels, strokes), done)
 
         def done(_: None) -> None:
-            self.easel.restructure()
+            if self.easel.sheet is sheet:
+                self.easel.restructure()
+                self.easel.tools.use("inside")
             self._refresh()
             then()
 
