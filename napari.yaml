@@ -26,7 +26,7 @@ contributions:
       # JPEG and BMP are left to napari: they say nothing of their geometry, and its layers work as scans.
       filename_patterns:
         ["*.nii", "*.nii.gz", "*.hdr", "*.mgz", "*.mgh", "*.mnc", "*.par", "*.head", "*.nrrd", "*.nhdr", "*.mha",
-         "*.mhd", "*.dcm", "*.dicom", "*.ima", "*.tif", "*.tiff", "*.png"]
+         "*.mhd", "*.dcm", "*.dcm.gz", "*.dicom", "*.ima", "*.tif", "*.tiff", "*.png"]
   writers:
     - command: napari-levelcrf.write_labels
       display_name: Mask on its scan's grid

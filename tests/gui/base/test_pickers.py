@@ -1,8 +1,11 @@
+import shutil
+
 import nibabel
 import numpy as np
 import pytest
 from PIL import Image
-from qtpy.QtWidgets import QComboBox, QDoubleSpinBox
+from pydicom.data import get_testdata_file
+from qtpy.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox
 
 from levelcrf import Case, InputError, Tuning
 from levelcrf.gui import layers
@@ -34,6 +37,18 @@ def test_another_scan_replaces_our_layers_and_spares_the_users(picker, viewer, s
     settle(panel)
     assert [layer.name for layer in viewer.layers] == ["mine", "labels (one) (edited)", "two", "labels (two)"]
     assert panel.workspace.case.name == scans.choice.currentText() == "two"
+
+
+def test_a_folder_of_several_series_asks_which(picker, settle, answer, tmp_path):
+    for name in ("CT_small.dcm", "MR_small.dcm"):
+        shutil.copy(get_testdata_file(name, download=False), tmp_path)
+    offered = []
+    answer(lambda dialog: (offered.extend(dialog.findChildren(QCheckBox)), offered[0].setChecked(True)))
+    picker[1].open(tmp_path)
+    settle(picker[0])
+    assert len(offered) == 2
+    assert picker[0].workspace.case.source.format == "dicom"
+    assert len(picker[0].workspace.case.channels) == 1
 
 
 def test_images_that_the_user_opens_become_the_scan(picker, viewer, settle):

@@ -45,11 +45,11 @@ def test_clicks_take_the_contour_from_the_outline_to_the_tumour(
     around_the_head = line_width()
     sizes = []
     panel.player.moved.connect(lambda: panel.player.frame and sizes.append(panel.player.frame.states[0].volume))
-    panel.transport.speed.setCurrentText("4×")
+    panel.transport.speed.setCurrentText("2×")
     panel.transport.play_button.click()
     finish(panel)
     assert 0 < line_width() < 0.7 * around_the_head
-    assert len(set(sizes)) > 8
+    assert len(set(sizes)) > 6
     found = window.layers["level set"].data > 0
     assert np.array_equal(found, tumour_model.segment(case).mask)
     assert dice(found, case.labels > 0) > 0.85

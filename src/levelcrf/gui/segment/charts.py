@@ -30,7 +30,7 @@ def _curve(painter: QPainter, box: QRectF, values: Sequence[float]) -> list[QPoi
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,.{3 if abs(value) <= 1 else 1 if abs(value) < 100 else 0}f}"
 
 
 class Curves(QWidget):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from psygnal import Signal
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QElapsedTimer, Qt, QTimer
 
 from levelcrf.errors import InputError
 from levelcrf.gui.segment.bench import LEVEL_SET, Bench
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 USUAL_SPEED = 16.0  # steps a second
 FRAME_MS = 25
+SLOWEST_FRAME_MS = 80  # where frames take longer, the run slows down and does not jump
 
 Drawn = tuple["Run", "Frame", list[Mesh | None]]
 
@@ -54,6 +55,8 @@ class Player:
         self._wanted: int | None = None
         self._asked: tuple[object, EvolveSettings] = (None, self.settings)
         self._outlines: list[Outline] = []
+        self._since_frame = QElapsedTimer()
+        self._since_frame.start()
         self._clock = QTimer(self._panel)
         self._clock.setTimerType(Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
@@ -164,8 +167,9 @@ class Player:
             run.steer(scene, settings, shown)
             return run
 
+        passed = min(self._since_frame.restart(), SLOWEST_FRAME_MS) / 1000
         self._wanted = None
-        self._submit(steered, place + self.speed * FRAME_MS / 1000 if step < 0 else step)
+        self._submit(steered, place + self.speed * passed if step < 0 else step)
 
     def _submit(self, get_run: Callable[[], Run], place: float) -> None:
         solid = self._panel.viewer.dims.ndisplay == 3
