@@ -21,7 +21,7 @@ from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import edge_weights
 from levelcrf.models.superpixel_potentials import Lesson, Potentials, fit_potentials
 from levelcrf.models.superpixel_refiner import Surroundings
-from levelcrf.models.superpixel_slabs import Slab, draw_slabs, slice_folds, trimmed
+from levelcrf.models.superpixel_slabs import Slab, draw_slabs, slice_folds
 from levelcrf.models.superpixel_slices import Slices, painted
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
@@ -56,7 +56,6 @@ class SuperpixelCRF(Learner):
     ) -> tuple[Self, HeldOut]:
         """Each stage learns from the last one's held-out results, so that it knows the mistakes to expect."""
         rng = np.random.default_rng(settings.seed)
-        examples = [trimmed(example) if settings.stretch else example for example in examples]
         tone, homes = Tone.of(examples), slice_folds(examples, folds)
         slabs = draw_slabs(examples, homes, tone, rng)
         taught = _taught(slabs)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import expit
 
 from levelcrf.features.filters import slope, smooth
@@ -29,7 +30,8 @@ class Surroundings:
 
     def __init__(self, tones: Floats, odds: Floats, centroids: Array, spacing: Sequence[float]) -> None:
         self.centroids, self.spacing = centroids, spacing
-        self.open: Mask = smooth(expit(odds).sum(axis=0), 3.0, spacing) > DOUBT
+        self.chance = expit(odds).sum(axis=0)
+        self.open: Mask = smooth(self.chance, 3.0, spacing) > DOUBT
         self.box = bounding_box(self.open, [int(1.3 * CHANCE_RADII[-1] / step) + 1 for step in spacing])
         tones, odds = tones[:, *self.box], odds[:, *self.box]
         chances = expit(odds)
@@ -68,4 +70,12 @@ class Surroundings:
         """Each structure's log-odds against its likeliest rival."""
         points = np.argwhere(self.open)
         chunks = map(self.rows, np.array_split(points, len(points) // CHUNK + 1))
-        return Query(self.open.shape, 1, self.open, chunks).answer([network])
+        return vetoed(Query(self.open.shape, 1, self.open, chunks).answer([network]), self.chance)
+
+
+def vetoed(nodes: Floats, chance: Floats) -> Floats:
+    """Turn down each separate piece that the SVM does not believe in. To the network, a rib looks like any bone."""
+    pieces, count = ndimage.label((nodes > 0).any(axis=0))
+    found = pieces > 0
+    doubted = np.bincount(pieces[found], chance[found] - 0.5, count + 1) < 0
+    return np.where(doubted[pieces], -np.abs(nodes), nodes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -16,7 +16,6 @@ from levelcrf.volume import Array, Floats, bounding_box
 
 THICKNESS = 18.0  # mm
 SLICES = 400  # in all the slabs together, which bounds the work however many scans there are
-RAGGED = 20.0  # mm
 BLOCKS = 3  # the folds of a lone patient
 
 
@@ -28,15 +27,6 @@ class Slab:
     target: Array
     spacing: tuple[float, ...]
     fold: int
-
-
-def trimmed(example: Example) -> Example:
-    """Without the ends of its labelled stretch. Slices there also cut the next vertebra, which has no label."""
-    stretch = bounding_box(example.target > 0)[0]
-    ragged = min(int(RAGGED / example.scan.spacing[0]), (stretch.stop - stretch.start) // 8)
-    target = example.target.copy()
-    target[: stretch.start + ragged] = target[stretch.stop - ragged :] = -1
-    return replace(example, target=target) if set(np.unique(target)) >= set(np.unique(example.target)) else example
 
 
 def slice_folds(examples: Sequence[Example], folds: Sequence[Sequence[int]]) -> list[Array]:
