@@ -21,6 +21,8 @@ def main(scratch: Path) -> None:
     training.choices.structures.setText("tumour=1,2,4")
     training.train_button.click()
     settle(training)
+    panel.workspace.model.save(scratch / "tumour.levelcrf")
+    panel.models.open(scratch / "tumour.levelcrf")
     panel.scans.open_sample("brain-tumour")
     settle(panel)
     for button in (panel.start_button, panel.cases.accept, panel.cases.next):
@@ -28,7 +30,7 @@ def main(scratch: Path) -> None:
         settle(panel)
     shoot(viewer, "review")
 
-    panel.view.planes["Coronal"].click()
+    panel.view.planes["Sagittal"].click()
     panel.edit_fold.expand()
     panel.editor.brushes["paint"].click()
     shoot(viewer, "review-edit")
@@ -36,7 +38,7 @@ def main(scratch: Path) -> None:
     panel.cases.accept.click()
     write_report(page := scratch / "report.html", panel.desk.settled(), panel.desk.model_name)
     viewer.close()
-    options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=780,980", f"--user-data-dir={scratch}"]
+    options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=780,880", f"--user-data-dir={scratch}"]
     subprocess.run(["chromium", *options, f"--screenshot={scratch}/report.png", page.as_uri()], check=True)
     picture = Image.open(scratch / "report.png").convert("RGB")
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE).save(

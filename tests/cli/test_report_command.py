@@ -75,6 +75,12 @@ def test_a_model_of_slices_needs_one_picked(report, tmp_path):
     assert float(row["Skeletal muscle index (cm²/m²)"]) == pytest.approx(area / 1.5**2, rel=0.1)
 
 
+def test_a_height_that_gives_no_index_is_pointed_out(report, tmp_path):
+    folder = made.folder(tmp_path / "scans", "a")
+    assert "there is no index" in report(folder, "--height", "170").err
+    assert "Warning" not in report(folder, "--height", "170", "--slice", "7").err
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

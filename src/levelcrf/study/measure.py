@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from levelcrf.structure import Structure
 
 MUSCLE_HU = (-29, 150)
+INDEX = "Skeletal muscle index"
 TOGETHER = "all together"
 DECIMALS = {"mL": 2, "voxels": 0, "pixels²": 0}
 
@@ -198,5 +199,5 @@ def _muscle(hounsfield: Array, grid: Grid, level: int, height: float | None) -> 
         whole = [_area("Area on that slice", hounsfield.size, grid), Quantity("Mean there", _mean(hounsfield), "HU")]
         quantities = [Quantity("Slice of the muscle figures", level), *whole, *quantities]
     if height and grid.measured:
-        quantities.append(Quantity("Skeletal muscle index", (area.value or 0) / (height / 100) ** 2, "cm²/m²"))
+        quantities.append(Quantity(INDEX, (area.value or 0) / (height / 100) ** 2, "cm²/m²"))
     return quantities

@@ -76,7 +76,7 @@ def test_each_plane_shows_the_right_front_top_ball_where_its_marks_say(window, q
     for plane, letters in {"Coronal": "RLHF", "Sagittal": "APHF", "Axial": "RLAP"}.items():
         panel.view.planes[plane].click()
         screen = window.screenshot(flash=False)[..., :3]
-        outline = np.argwhere(np.abs(screen - np.array([0xE6, 0x9F, 0])).sum(axis=-1) < 10)
+        outline = np.argwhere(screen[..., 0].astype(int) - screen[..., 2] > 100)  # the muscle's orange
         assert marks(window) == letters
         assert (outline.mean(axis=0) < np.divide(screen.shape[:2], 2)).all()
     window.scene.camera.orientation2d = ("down", "left")

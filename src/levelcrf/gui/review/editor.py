@@ -72,7 +72,7 @@ class Editor(QWidget):
         case, structures = chart.covered(chart.case), chart.model.structures
         outline = Volume(review.labels.array(), case.grid)
         colours = layers.colours_of(structures)
-        layer = self.layer = layers.put_labels(self._viewer, ROLE, outline, "outline", colours, contour=1, opacity=1)
+        layer = self.layer = layers.put_labels(self._viewer, ROLE, outline, "outline", colours, contour=1, opacity=0.6)
         layers.name_structures(layer, structures)
         layer.selected_label = structures[0].label
         layer.brush_size = max(round(max(case.grid.shape[1:]) / 50), 1)

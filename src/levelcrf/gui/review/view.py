@@ -110,7 +110,7 @@ class View(QWidget):
         for name, made in self.planes.items():
             made.setChecked(flat and axes == PLANES[name])
         turned = any(not np.allclose(one.affine.linear_matrix, np.eye(3)) for one in self._images())
-        letters = ("",) * 4
+        letters: tuple[str, ...] = ("",) * 4
         if chart is not None and flat and sorted(axes) == [0, 1, 2] and not turned:
             vertical, horizontal = self._viewer.scene.camera.orientation2d
             letters = (

@@ -36,13 +36,17 @@ class Cases(QWidget):
         self.flag = button("Flag", partial(self._decide, "flagged"), "This case needs another look.")
         self.accept.setCheckable(True)
         self.flag.setCheckable(True)
-        self.note = QLineEdit(placeholderText="Note for the report", maxLength=MAX_NOTE)  # type: ignore[call-overload]
+        self.note = QLineEdit(placeholderText="Note for the report", maxLength=MAX_NOTE)
         self.note.textEdited.connect(guarded(lambda: desk.change(note=self.note.text())))
         self.cautions = Note(warning=True)
         buttons = row(self.previous, self.next, self.accept, self.flag)
         stack(self, self.table, self.summary, buttons, self.note, self.cautions)
-        accept = partial(self._decide, "accepted", again=True)
-        for key, action in {"PgUp": self.previous.click, "PgDown": self.next.click, "Ctrl+Return": accept}.items():
+        keys: dict[str, Callable[[], object]] = {
+            "PgUp": self.previous.click,
+            "PgDown": self.next.click,
+            "Ctrl+Return": partial(self._decide, "accepted", again=True),
+        }
+        for key, action in keys.items():
             QShortcut(QKeySequence(key), self).activated.connect(guarded(partial(self._if_shown, action)))
         desk.listed.connect(self._refresh)
         desk.opened.connect(lambda: self.note.setText(desk.review.note if desk.review else ""))

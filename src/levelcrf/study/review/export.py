@@ -13,6 +13,7 @@ from levelcrf.errors import InputError
 from levelcrf.io.masks import mask_suffix, write_mask
 from levelcrf.study.cohort import Outcome, loaded, run_cohort
 from levelcrf.study.ledger import is_foreign, receipted
+from levelcrf.study.measure import INDEX
 from levelcrf.study.review.chart import Chart
 from levelcrf.study.review.report import write_report
 from levelcrf.study.review.worklist import Worklist
@@ -93,7 +94,12 @@ class Export:
             | about
             for found in chart.measurements
         ]
-        return Reported(status, rows, chart.case.notes, review.warnings)
+        warnings = review.warnings
+        if review.case in self.levels and not chart.takes_slice:
+            warnings += (f"{review.case}: the slice was not used, since the whole scan is measured.",)
+        if review.case in self.heights and not any(INDEX in column for row in rows for column in row):
+            warnings += (f"{review.case}: there is no index. It takes muscle on CT, a voxel size and one slice.",)
+        return Reported(status, rows, chart.case.notes, warnings)
 
 
 @contextmanager

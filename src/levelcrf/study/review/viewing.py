@@ -17,7 +17,7 @@ WINDOWS = {"Brain": (0.0, 80.0), "Soft tissue": (-160.0, 240.0), "Bone": (-500.0
 """From black to white, in Hounsfield units."""
 
 BONE_HU = 150
-_SIDES = ("LR", "PA", "FH")  # the two ends of each axis of RAS+
+_SIDES = (("L", "R"), ("P", "A"), ("F", "H"))  # the two ends of each axis of RAS+
 
 
 def sides(case: Case, axis: int) -> tuple[str, str]:
@@ -26,8 +26,8 @@ def sides(case: Case, axis: int) -> tuple[str, str]:
         return "", ""
     direction = case.grid.affine[:3, axis]
     nearest = int(np.abs(direction).argmax())
-    start, end = _SIDES[nearest][:: 1 if direction[nearest] > 0 else -1]
-    return start, end
+    low, high = _SIDES[nearest]
+    return (low, high) if direction[nearest] > 0 else (high, low)
 
 
 def usual_window(chart: Chart, channel: str) -> str | None:
