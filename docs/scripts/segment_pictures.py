@@ -31,10 +31,7 @@ def tumour(viewer: Any, panel: Any) -> None:
     panel.results.cut_button.click()
     open_only(panel, "Plots")
     rest(panel)
-    panel.transport.timeline.setValue(panel.player.frame.step * 2 // 5)
-    rest(panel)
     shoot(viewer, "plugin")
-    panel.transport.play_button.click()
 
     panel.comparison.rival_button.click()
     panel.comparison.disagree.click()

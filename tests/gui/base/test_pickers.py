@@ -40,8 +40,8 @@ def test_another_scan_replaces_our_layers_and_spares_the_users(picker, viewer, s
 
 
 def test_a_folder_of_several_series_asks_which(picker, settle, answer, tmp_path):
-    for name in ("CT_small.dcm", "MR_small.dcm"):
-        shutil.copy(get_testdata_file(name, download=False), tmp_path)
+    for number, name in enumerate(["CT_small.dcm", "MR_small.dcm"]):
+        shutil.copy(get_testdata_file(name, download=False), tmp_path / f"IM{number}")
     offered = []
     answer(lambda dialog: (offered.extend(dialog.findChildren(QCheckBox)), offered[0].setChecked(True)))
     picker[1].open(tmp_path)
