@@ -124,7 +124,7 @@ class SweepChart(QWidget):
                 self.cell(row, column), QColor.fromRgbF(*ensure_colormap("viridis").map([share])[0].tolist())
             )
             painter.setPen(QColor("black" if share > 0.55 else "white"))
-            painter.drawText(self.cell(row, column), CENTRE, _number(self.values[row, column]))
+            painter.drawText(self.cell(row, column), CENTRE, _number(float(self.values[row, column])))
         painter.setPen(self.palette().text().color())
         for row, value in enumerate(self._rows):
             beside = self.cell(row, 0)
