@@ -78,7 +78,7 @@ class Templates(Stored):
         places = np.stack(np.meshgrid(AROUND, AROUND, indexing="ij"), axis=-1)
         seen = [
             ndimage.map_coordinates(masks[i].astype(np.float32), ((centres[i] + places) / spacings[i][1:]).T, order=1).T
-            for i in bodies
+            for i in map(int, bodies)
         ]
         # Other patients are larger, smaller, or lean the other way.
         contours = np.concatenate([0.85 * kept, kept[:, ::-1], 1.15 * kept])

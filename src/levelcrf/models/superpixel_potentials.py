@@ -89,7 +89,7 @@ def fit_potentials(
     Row f leaves out fold f, and the last row has them all. Also returns each lesson's held-out log-odds.
     """
     interest = np.concatenate([lesson.interest() for lesson in lessons])
-    drawn = rng.choice(len(interest), min(SVM_ROWS, np.count_nonzero(interest)), False, interest / interest.sum())
+    drawn = rng.choice(len(interest), min(SVM_ROWS, int((interest > 0).sum())), False, interest / interest.sum())
     rng.shuffle(drawn)
     rows = np.concatenate([lesson.superpixels.rows for lesson in lessons])[drawn]
     labels = np.concatenate([lesson.labels for lesson in lessons])[drawn]

@@ -37,7 +37,7 @@ def slice_folds(examples: Sequence[Example], folds: Sequence[Sequence[int]]) -> 
     labelled = [(example.target > 0).any(axis=(1, 2)) for example in examples]
     passed = np.cumsum(np.concatenate(labelled))
     blocks = np.maximum(passed - 1, 0) * min(BLOCKS, passed[-1]) // passed[-1]
-    return np.split(blocks, np.cumsum([len(slices) for slices in labelled])[:-1])
+    return np.split(blocks, np.cumsum([len(example.target) for example in examples])[:-1])
 
 
 def draw_slabs(examples: Sequence[Example], homes: Sequence[Array], tone: Tone, rng: np.random.Generator) -> list[Slab]:
@@ -71,7 +71,7 @@ def _middles(examples: Sequence[Example], allowed: Sequence[Array]) -> list[tupl
 def _varied(example: Example, slices: slice, tone: Tone, fold: int, rng: np.random.Generator) -> Slab:
     """Another size, side, bone density, sharpness and noise; now and then a tight crop, or contrast agent."""
     channels, target = tone.channels(example.scan.image[:, slices]), example.target[slices]
-    spacing = tuple((example.scan.spacing * np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.04, 3))).tolist())
+    spacing = tuple(np.multiply(example.scan.spacing, np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.04, 3))).tolist())
     if rng.random() < 0.5:
         channels, target = channels[..., ::-1], target[..., ::-1]
     if rng.random() < 0.25:
