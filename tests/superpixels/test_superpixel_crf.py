@@ -36,8 +36,8 @@ def scene(model):
 
 def test_the_level_set_improves_on_the_cut(scene):
     cut, refined = (dice(scene.solve(solver).mask, scene.case.labels > 0) for solver in ("graph-cut", "level-set"))
-    assert cut > 0.75
-    assert refined > max(cut + 0.03, 0.88)
+    assert cut > 0.85
+    assert 1 - refined < (1 - cut) / 2
 
 
 def test_with_no_smoothness_the_cut_is_the_svms_verdict(model, scene):
