@@ -11,6 +11,7 @@ from scipy.special import expit
 from levelcrf.case import Case
 from levelcrf.energy import Energy, Regions
 from levelcrf.errors import InputError
+from levelcrf.features.detail import sharpened
 from levelcrf.features.scan import Scan
 from levelcrf.segmentation import Segmentation
 from levelcrf.settings import EvolveSettings, ShapeForm, Solver, Start, Tuning
@@ -126,7 +127,7 @@ class Scene:
         patch, found = upright.crop(box), painted[box]
         strongest = np.full(patch.shape, -np.inf, np.float32)
         for structure, evidence, phi in zip(self.structures, self.evidence, phis, strict=True):
-            inside = Volume(phi, self.grid).on(patch, fill=-1).data > 0
+            inside = sharpened(phi, self.scan, patch) > 0
             if len(phis) > 1:
                 strength = Volume(evidence.node + structure.tuning.bias, self.grid).on(patch).data
                 inside &= strength > strongest

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import expit
 
 from levelcrf.features.bank import Bank, tones
 from levelcrf.features.filters import extremes
+from levelcrf.features.pieces import Pieces
 from levelcrf.features.probes import probe
 from levelcrf.features.scan import Scan
 from levelcrf.volume import Array, Floats
 
 BINS = 48
-ALONG = np.array([-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9])  # voxels, outwards from the guess's centre
+ALONG = np.array([-9, -6, -4, -3, -2, -1, 1, 2, 3, 4, 6, 9])  # voxels, outwards from the centre of the nearest piece
 
 
 class Context(Bank):
-    """`chances` holds each structure's probability, shape (structures, z, y, x)."""
+    """`odds` holds each structure's log-odds, shape (structures, z, y, x)."""
 
-    def __init__(self, scan: Scan, unit: float, chances: Floats) -> None:
+    def __init__(self, scan: Scan, unit: float, odds: Floats) -> None:
         super().__init__(scan, unit)
+        chances = expit(odds)
         chance = chances.sum(axis=0)
         blurred = {radius: self.blur(chance, radius / 2) for radius in (2, 4, 8, 16)}
         for radius, values in {1: chance, **blurred}.items():
@@ -28,21 +31,14 @@ class Context(Bank):
             self.add("earlier guess", part)
             self.add("earlier guess", self.blur(part, 2))
 
-        pieces, _ = ndimage.label(chance >= min(0.4 * blurred[2].max(), chance.max()))
-        masses = np.bincount(pieces[pieces > 0], chance[pieces > 0] ** 2 + 1e-9)
-        main = np.nonzero(pieces == masses.argmax())
-        self.add("size of the guess's piece", (masses / masses.max()).astype(np.float32)[pieces])
-        weight = chance[main] + 1e-6
-        self._centre = np.average(main, axis=1, weights=weight)
-        spread = np.average(self._outward(np.transpose(main))[1] ** 2, axis=0, weights=weight)
-        self._radius = np.sqrt(spread) + unit
-
+        self._pieces = Pieces.of(self.blur(odds.max(axis=0), 1.5), scan.spacing)
+        main = self._pieces.largest
         near, rest = blurred[8] + 1e-3, scan.body * (1 - chance)
         far = self.blur(rest, 4) + 1e-3
         around = scan.body & (near > 0.01)
         images = tones(scan)
         for name, raw, image in zip(scan.names, scan.image, images, strict=True):
-            mean = float(np.average(image[main], weights=weight))
+            mean = float(image[main].mean())
             self.add(f"{name}, against the guess", image - (self.blur(chance * image, 4) + 1e-3 * mean) / near)
             self.add(f"{name}, against the rest", image - self.blur(rest * image, 4) / far)
             self.add(f"{name}, likeness to the guess", _likeness(image, chance, around))
@@ -50,18 +46,17 @@ class Context(Bank):
         self._profiled = np.concatenate([images, chance[None]])
 
     def rows(self, points: Array, views: Array) -> Floats:
-        outward, distance = self._outward(points)
+        pieces = self._pieces
+        piece, outward, distance = pieces.nearest(points * self.scan.spacing)
         which = np.repeat(np.arange(len(self._profiled)), len(ALONG))
         offsets = np.tile(ALONG * self.unit, len(self._profiled))[:, None]
         profiles = probe(self._profiled, points, which, offsets, outward[..., None], self.scan.spacing)
-        reach = [np.tanh(distance / self._radius / 2), np.log1p(distance / self.unit)]
-        return np.concatenate([super().rows(points, views), profiles, *reach], axis=1, dtype=np.float32)
-
-    def _outward(self, points: Array) -> tuple[Array, Array]:
-        """The direction and the distance from the centre of the guess's main piece."""
-        away = (points - self._centre) * self.scan.spacing
-        distance = np.linalg.norm(away, axis=1, keepdims=True)
-        return away / np.maximum(distance, 1e-6), distance
+        reach = np.tanh(distance / (pieces.radii[piece] + self.unit) / 2), np.log1p(distance / self.unit)
+        return np.concatenate(
+            [super().rows(points, views), profiles, np.transpose([*reach, np.tanh(pieces.lead[piece] / 4)])],
+            axis=1,
+            dtype=np.float32,
+        )
 
     def _add_contrast(self, name: str, image: Floats, main: tuple[Array, ...]) -> None:
         """People draw an edge part of the way between a structure's own brightness and that of its surroundings."""

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from levelcrf.volume import Array, Box, Floats, Grid, Mask
+from levelcrf.volume import Array, Box, Floats, Grid, Mask, Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class Scan:
         Inside the outline. Where the body fills the view, this is everything.
     ct
         Whether every channel is CT.
+    native
+        The channels at the case's own resolution. Training does not keep them.
     depth
         Distance inside the outline, from 0 to 1.
     """
@@ -40,6 +42,7 @@ class Scan:
     depth: Floats
     fills_view: bool
     ct: bool = False
+    native: tuple[Volume, ...] = ()
 
     @cached_property
     def reach(self) -> Mask:

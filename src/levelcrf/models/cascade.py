@@ -14,14 +14,14 @@ from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from levelcrf.features.bank import tones
 from levelcrf.features.scan import Example, Scan
 from levelcrf.models.learner import HeldOut, Learner, Weights, bounded, fold_of, others
 from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import ROWS, Rows, edge_weights, fit_weights
-from levelcrf.models.reading import Query, Reading, Style, Variety
+from levelcrf.models.reading import RULED_OUT, Query, Reading, Style, Variety
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
@@ -35,6 +35,7 @@ KEPT_BYTES = 600 << 20  # of features kept while a stage learns, so as not to co
 STEPS = 1000
 HIDDEN = (64, 32)
 WIDE = (96, 48)
+LEAST_CHANCE = 0.2  # below this nothing is marked, so that a scan with nothing in it can come out empty
 
 
 class Cascade(Learner):
@@ -86,7 +87,9 @@ class Cascade(Learner):
 
     def _evidence(self, scan: Scan, odds: Floats) -> list[Evidence]:
         return [
-            Evidence(bounded(node, scan), edge_weights(_edge_features(scan, node), v, scan.spacing))
+            Evidence(
+                bounded(node + _benefit_of_doubt(node), scan), edge_weights(_edge_features(scan, node), v, scan.spacing)
+            )
             for node, v in zip(odds, self.v, strict=True)
         ]
 
@@ -163,6 +166,13 @@ class _School:
         if query.lattice.sum() * rows.shape[1] * rows.itemsize < KEPT_BYTES / len(self.examples):
             self._queries[index] = replace(query, chunks=list(query.chunks))
         return rows, labels
+
+
+def _benefit_of_doubt(node: Floats) -> float:
+    """Log-odds to add so that zero gives the best expected Dice, which is at a probability of half that Dice."""
+    chances = np.sort(expit(node[node > RULED_OUT].astype(float)))[::-1]
+    expected = 2 * np.cumsum(chances) / (np.arange(1, len(chances) + 1) + chances.sum())
+    return -float(logit(max(expected.max(initial=0) / 2, LEAST_CHANCE)))
 
 
 def _edge_features(scan: Scan, node: Floats) -> Floats:

@@ -114,6 +114,10 @@ class Frame(Stored):
             channels = {name: np.where(brain, data, np.float32("nan")) for name, data in case.channels.items()}
             case = replace(case, channels=channels, grid=given)
             case = replace(case, grid=_stretched(given, self._units(case)))
+
+        def placed(part: Grid) -> Grid:
+            return replace(part, affine=given.affine @ part.to(case.grid))
+
         glance = _Glance.at(case, self.ct)
         outline = glance.body if self.outlined else None
         box = case.grid if outline is None else glance.box(case.grid)
@@ -125,17 +129,26 @@ class Frame(Stored):
                 "Check its spacing, or crop it."
             )
         body = np.ones(grid.shape, bool) if outline is None else outline.on(grid).data > 0.3
-        image = [
-            levels.normalised(Volume(levels.cleaned(channel), box).on(grid).data, body)
-            for levels, channel in zip(glance.levels, case.on(box).channels.values(), strict=True)
-        ]
-        placed = replace(grid, affine=given.affine @ grid.to(case.grid))
-        depth = depth_inside(body, grid.spacing)
-        return Scan(self.channels, np.stack(image), placed, grid.spacing, body, depth, outline is None, all(self.ct))
+        image, native = [], []
+        for levels, channel in zip(glance.levels, case.on(box).channels.values(), strict=True):
+            cleaned = levels.cleaned(channel)
+            image.append(levels.normalised(Volume(cleaned, box).on(grid).data, body))
+            native.append(Volume(cleaned, placed(box)))
+        return Scan(
+            names=self.channels,
+            image=np.stack(image),
+            grid=placed(grid),
+            spacing=grid.spacing,
+            body=body,
+            depth=depth_inside(body, grid.spacing),
+            fills_view=outline is None,
+            ct=all(self.ct),
+            native=tuple(native),
+        )
 
     def example(self, case: Case, structures: Sequence[Structure], stretch: bool) -> Example:
         """The case as a training example."""
-        scan = self.scan(case)
+        scan = replace(self.scan(case), native=())
         full = Volume(target_of(case, structures, stretch), case.grid).upright()
         box = full.grid.crop(full.grid.under(scan.grid))
         target = np.full(scan.grid.shape, -1, np.int8)

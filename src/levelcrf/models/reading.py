@@ -100,13 +100,12 @@ class Reading:
         )
         self.context = None
         if guess is not None:
-            chances = expit(guess)
-            chance = chances.sum(axis=0)
+            chance = expit(guess).sum(axis=0)
             near = smooth(chance, 2 * style.unit, scan.spacing)
             self.open = self.open & (np.maximum(near, chance) >= FAINT * min(1, 2 * near.max()))
             box = bounding_box(self.open, np.ceil(MARGIN * style.unit / np.array(scan.spacing)).astype(int).tolist())
             self._corner = np.array([span.start for span in box])
-            self.context = Context(scan.crop(box), style.unit, chances[:, *box])
+            self.context = Context(scan.crop(box), style.unit, guess[:, *box])
 
     def names(self) -> list[str]:
         """What each column of the rows was made from."""
