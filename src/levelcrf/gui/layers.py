@@ -37,7 +37,7 @@ LayerData = tuple[Array, dict[str, Any], str]
 @cache
 def warm_up() -> None:
     """Call in a task before the first scan is shown: napari compiles code for its first Labels layer."""
-    Labels(np.eye(2, dtype=np.uint8), colormap=DirectLabelColormap(color_dict={None: "white", 0: "transparent"}))
+    Labels(np.eye(2, dtype=np.uint8), colormap=_label_colours({}))
 
 
 def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bool = True) -> Case:
@@ -62,7 +62,7 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
             if kind == "image":
                 _add(viewer, f"case.channel.{style['metadata'][KEY].channel}", Image, data, case.grid, style)
             elif labels:
-                style["colormap"] = DirectLabelColormap(color_dict={None: TRUTH_COLOUR, 0: "transparent"})
+                style["colormap"] = _label_colours({}, TRUTH_COLOUR)
                 _watch_edits(_add(viewer, TRUTH, Labels, np.array(data), case.grid, style)).contour = 1
         go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
         viewer.reset_view()
@@ -182,7 +182,7 @@ def put_labels(
     if old is not None and old.metadata.get(EDITED):
         remove(viewer, role)
     if colours is not None:
-        style["colormap"] = DirectLabelColormap(color_dict={None: "white", 0: "transparent", **colours})
+        style["colormap"] = _label_colours(colours)
     data = volume.data.view(np.uint8) if volume.data.dtype == bool else volume.data
     layer = _put(viewer, role, Labels, Volume(data, volume.grid).upright(), name, style)
     if layer is not old:
@@ -233,6 +233,12 @@ def _add(viewer: Any, role: str, kind: type, data: Any, grid: Grid, style: dict[
         viewer.layers.selection.active = busy
         busy.mode = mode
     return layer
+
+
+def _label_colours(colours: Mapping[int, str], others: str = "white") -> DirectLabelColormap:
+    table: dict[Any, str] = {0: "transparent", **colours}
+    table[None] = others
+    return DirectLabelColormap(color_dict=table)
 
 
 def _watch_edits(layer: Any) -> Any:

@@ -23,7 +23,7 @@ def distance_in_plane(phi: Volume, plane: Grid) -> Floats:
         if values.shape[axis] > 1
     ]
     slope = np.sqrt(sum(squares, np.zeros_like(values)))
-    return values / np.maximum(slope, np.float32(LEAST_SLOPE))
+    return np.asarray(values / np.maximum(slope, LEAST_SLOPE), np.float32)
 
 
 def surface(phi: Floats) -> tuple[Array, Array]:

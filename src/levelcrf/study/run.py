@@ -80,6 +80,7 @@ class Run:
         self._target = None if target is None else Volume(target, scene.case.grid).on(scene.grid, labels=True).data
         self._timelines = [Timeline(max_bytes // len(starts)) for _ in starts]
         self._readings: list[Reading] = []
+        self._near: dict[int, tuple[State, ...]] = {}
         self._begin(scene, settings, starts)
 
     @property
@@ -127,7 +128,7 @@ class Run:
             index: evolve(scene.energy(index), start, settings) for index, start in enumerate(starts)
         }
         self._now: dict[int, State] = {}
-        self._near: dict[int, tuple[State, ...]] = {}
+        self._near = {}
         self._advance()
 
     def _advance(self) -> None:

@@ -36,7 +36,7 @@ class ModelPicker(QWidget):
         self.name = Note("None yet")
         self.open_button = button("Open…", self._ask, "Open a .levelcrf file.")
         line = labelled("Model", self.name, self.open_button)
-        line.layout().setStretch(1, 1)  # type: ignore[union-attr]
+        line.layout().setStretch(1, 1)
         stack(self, line)
         panel.listen(panel.workspace.model_changed, self._refresh)
         self._refresh()
