@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QApplication
 from stage import pause, settle, shoot, stage
 
 from levelcrf.gui.geometry import slice_in_view
+from levelcrf.samples import sample_dataset
 
 
 def stroke_across(viewer, case, mask) -> None:
@@ -33,10 +34,8 @@ def main(folder: Path) -> None:
     settle(panel)
     panel.add_button.open_sample("brain-tumour")
     settle(panel)
-    sheet = panel.easel.sheet
-    tumour = sheet.start.labels > 0
-    panel.easel.start_from(None)
-    stroke_across(viewer, sheet.case, tumour)
+    case = sample_dataset("brain-tumour")[0].upright()
+    stroke_across(viewer, case, case.labels > 0)
     settle(panel)
     shoot(viewer, "annotate-stroke")
     for control in (panel.complete_button, panel.doubt, panel.slice_button):
@@ -46,8 +45,6 @@ def main(folder: Path) -> None:
     panel.doubt.click()
     for _ in range(2):
         panel.loop_button.click()
-        settle(panel)
-        panel.start_button.from_model()
         settle(panel)
     shoot(viewer, "annotate-loop")
     viewer.close()

@@ -53,57 +53,79 @@ def fit_strokes(looks: Looks, painted: Array, structures: int, start: Array | No
 
     There is nothing to learn until some of a structure is known.
     """
-    rng = np.random.default_rng(0)
-    box = bounding_box(painted >= 0)
-    crop, corner = painted[box], [part.start for part in box]
-    points = [np.argwhere((crop == k) & looks.scan.reach[box]) + corner for k in range(structures + 1)]
-    given = [
-        points[0][:0] if start is None or not k else np.argwhere(start == k) * looks.steps
-        for k in range(structures + 1)
-    ]
-    present = [k for k in range(1, structures + 1) if len(points[k]) + len(given[k])]
-    if not present:
+    start = np.zeros(looks.within.shape, np.uint8) if start is None else start
+    known = _Known(looks, painted, structures, start)
+    if not known.present:
         return None
-    shown = min(_boundary(crop) * looks.unit / (OUTLINE * longest_side(looks.scan)), 1)
+    guess, remoteness = known.guess()
+    held = (guess > 0) | (start > 0)
+    zone = (smooth(held, 2, VOXELS) > 0.02) | (smooth(held, 1, VOXELS) > 0.005)  # a margin, even round one voxel
+    return Fit(known.outline(guess, zone), remoteness, zone)
 
-    def between(strokes: float, outlines: float) -> float:
-        return strokes + shown * (outlines - strokes)
 
-    def mixed(k: int, share: float, trust: float, stand_in: Array) -> list[Sample]:
-        """Rows of one class: painted ones as far as they are trusted, and the rest from `stand_in`."""
-        trust = trust * min(len(points[k]) / DAB, 1) if len(stand_in) else 1
-        pools = ((points[k], trust), (stand_in, 1 - trust))
-        return [(looks.rows(_draw(pool, share * part, rng)), k) for pool, part in pools]
+class _Known:
+    """The painted points of each class, and the two steps that learn from them."""
 
-    body = np.argwhere(looks.within) * looks.steps
-    samples = mixed(0, 0.5, between(0.35, 0.9), body)
-    for k in present:
-        samples += mixed(k, 0.5 / len(present), 0.5, given[k])
-    few = looks.columns(BRIGHTNESS + SURROUNDINGS if shown > 0.5 else BRIGHTNESS)
-    rough = _fit([(rows[:, few], k) for rows, k in samples], structures, 0.3, 16, 100, rng)
-    odds = np.full((structures, *looks.within.shape), -SURE, np.float32)
-    odds[:, looks.within] = log_odds(rough, looks.lattice_rows[:, few])
+    def __init__(self, looks: Looks, painted: Array, structures: int, start: Array) -> None:
+        self.looks, self.structures, self.rng = looks, structures, np.random.default_rng(0)
+        box = bounding_box(painted >= 0)
+        crop, corner = painted[box], [part.start for part in box]
+        self.points = [np.argwhere((crop == k) & looks.scan.reach[box]) + corner for k in range(structures + 1)]
+        self.given = {k: self.where(start == k) for k in range(1, structures + 1)}
+        self.present = [k for k, given in self.given.items() if len(self.points[k]) + len(given)]
+        self.shown = min(_boundary(crop) * looks.unit / (OUTLINE * longest_side(looks.scan)), 1)
 
-    remoteness = np.full(odds.shape, 2 * SURE, np.float32)
-    for k in present:
-        remoteness[k - 1] = _remoteness(looks, odds[k - 1], np.concatenate([points[k], given[k]]))
-    odds = smooth(odds - remoteness, 0.7, VOXELS)
-    guess = np.where(odds.max(axis=0) > 0, odds.argmax(axis=0) + 1, 0)
-    for k, some in enumerate(points):
-        guess[looks.on_lattice(some)] = k
-    held = (guess if start is None else guess + start) > 0
-    zone = (smooth(held, 2, VOXELS) > 0.02) | (smooth(held, 1, VOXELS) > 0.005)
+    def guess(self) -> tuple[Array, Floats]:
+        """The class of each voxel of the lattice, and its remoteness from each structure."""
+        looks = self.looks
+        samples = self.mixed(0, 0.5, self.points[0], self.between(0.35, 0.9), self.where(looks.within))
+        for k in self.present:
+            samples += self.mixed(k, 0.5 / len(self.present), self.points[k], 0.5, self.given[k])
+        few = looks.columns(BRIGHTNESS + SURROUNDINGS if self.shown > 0.5 else BRIGHTNESS)
+        network = self.fit([(rows[:, few], k) for rows, k in samples], noise=0.3, width=16, steps=100)
+        odds = np.full((self.structures, *looks.within.shape), -SURE, np.float32)
+        odds[:, looks.within] = log_odds(network, looks.lattice_rows[:, few])
+        remoteness = np.full(odds.shape, 2 * SURE, np.float32)
+        for k in self.present:
+            remoteness[k - 1] = _remoteness(looks, odds[k - 1], np.concatenate([self.points[k], self.given[k]]))
+        odds = smooth(odds - remoteness, 0.7, VOXELS)
+        guess = np.where(odds.max(axis=0) > 0, odds.argmax(axis=0) + 1, 0)
+        for k, points in enumerate(self.points):
+            guess[looks.on_lattice(points)] = k
+        return guess, remoteness
 
-    # Most of the background worth learning from lies round the guess.
-    trust, inside = between(0.4, 1), between(0.55, 0.35)
-    outside, near = points[0], zone[looks.on_lattice(points[0])]
-    samples = []
-    for share, among, where in ((0.85, near, zone), (0.15, ~near, ~zone)):
-        points[0] = outside[among]
-        samples += mixed(0, (1 - inside) * share, trust, np.argwhere(where & looks.within & (guess == 0)) * looks.steps)
-    for k in present:
-        samples += mixed(k, inside / len(present), trust, np.argwhere(guess == k) * looks.steps)
-    return Fit(_fit(samples, structures, between(0.3, 0.08), 32, round(between(160, 320)), rng), remoteness, zone)
+    def outline(self, guess: Array, zone: Mask) -> Network:
+        """Learn from every feature. Most of the background worth learning from lies in the zone round the guess."""
+        trust, inside = self.between(0.4, 1), self.between(0.55, 0.35)
+        outside, samples = self.points[0], []
+        for share, part in ((0.85, zone), (0.15, ~zone)):
+            guessed = self.where(part & self.looks.within & (guess == 0))
+            samples += self.mixed(
+                0, (1 - inside) * share, outside[part[self.looks.on_lattice(outside)]], trust, guessed
+            )
+        for k in self.present:
+            samples += self.mixed(k, inside / len(self.present), self.points[k], trust, self.where(guess == k))
+        return self.fit(samples, noise=self.between(0.3, 0.08), width=32, steps=round(self.between(160, 320)))
+
+    def between(self, strokes: float, outlines: float) -> float:
+        """A setting that moves from what suits bare strokes to what suits outlines, as more boundary is painted."""
+        return strokes + self.shown * (outlines - strokes)
+
+    def where(self, marks: Mask) -> Array:
+        return np.argwhere(marks) * self.looks.steps
+
+    def mixed(self, k: int, share: float, painted: Array, trust: float, stand_in: Array) -> list[Sample]:
+        """A share of the rows for one class: painted ones as far as they are trusted, and the rest from `stand_in`."""
+        trust = trust * min(len(painted) / DAB, 1) if len(stand_in) else 1
+        pools = ((painted, trust), (stand_in, 1 - trust))
+        return [(self.looks.rows(_draw(pool, share * part, self.rng)), k) for pool, part in pools]
+
+    def fit(self, samples: Sequence[Sample], noise: float, width: int, steps: int) -> Network:
+        """Noise on the features keeps the network from learning a few strokes by heart."""
+        rows = np.concatenate([rows for rows, _ in samples])
+        rows += noise * self.rng.standard_normal(rows.shape, np.float32)
+        labels = np.concatenate([np.full(len(rows), k) for rows, k in samples])
+        return fit_network(rows, labels, np.arange(len(rows)), self.structures + 1, [width], steps, [0])
 
 
 def log_odds(network: Network, rows: Floats) -> Floats:
@@ -125,7 +147,7 @@ def _boundary(painted: Array) -> int:
     """How many faces lie between voxels painted as different things."""
     painted = painted[bounding_box(painted > 0, 1)]
     pairs = [(rows[1:], rows[:-1]) for rows in (np.moveaxis(painted, axis, 0) for axis in range(3))]
-    return sum(np.count_nonzero((one != other) & (np.minimum(one, other) >= 0)) for one, other in pairs)
+    return sum(int(np.count_nonzero((one != other) & (np.minimum(one, other) >= 0))) for one, other in pairs)
 
 
 def _draw(points: Array, share: float, rng: np.random.Generator) -> Array:
@@ -134,13 +156,3 @@ def _draw(points: Array, share: float, rng: np.random.Generator) -> Array:
         return points
     weights = np.bincount(points[:, 0])[points[:, 0]] ** -0.5
     return points[rng.choice(len(points), round(share * ROWS), p=weights / weights.sum())]
-
-
-def _fit(
-    samples: Sequence[Sample], structures: int, noise: float, width: int, steps: int, rng: np.random.Generator
-) -> Network:
-    """Noise on the features keeps the network from learning a few strokes by heart."""
-    rows = np.concatenate([rows for rows, _ in samples])
-    rows += noise * rng.standard_normal(rows.shape, np.float32)
-    labels = np.concatenate([np.full(len(rows), k) for rows, k in samples])
-    return fit_network(rows, labels, np.arange(len(rows)), structures + 1, [width], steps, [0])

@@ -70,7 +70,7 @@ class Learner:
             if _beyond_body(strokes, painted, looks.scan):
                 self.looks = Looks.of(self.case, outlined=False)
                 return self.learn(strokes, structures, start)
-            given = start and Volume(start.labels, self.case.grid).on(looks.lattice, labels=True).data
+            given = Volume(start.labels, self.case.grid).on(looks.lattice, labels=True).data if start else None
             fit = fit_strokes(looks, painted, len(structures), given)
         return Lesson(self.case, looks, tuple(structures), strokes, painted, start, fit)
 
@@ -103,7 +103,7 @@ class Lesson:
             doubt = _doubt(self._given(self.start, whole))
         if self.fit is not None and (patch := self._patch(self.fit, part)):
             scan = _cropped(self.looks.scan, patch)
-            given = self.start and self._given(self.start, scan.grid)
+            given = self._given(self.start, scan.grid) if self.start else None
             scene = Scene(self.case.on(part), scan, self.structures, self._evidence(self.fit, scan, patch, given))
             phis = []
             for energy in map(scene.energy, range(len(self.structures))):
@@ -173,7 +173,7 @@ def _overruling(looks: Looks, node: Floats, given: Floats, sides: Array, patch: 
     for way in (1, -1):
         wrong = np.argwhere((sides == way) & (way * given < 0)) + np.array([run.start for run in patch])
         if len(wrong):
-            distance = geodesic(looks.marked(wrong), np.ones(looks.within.shape), spacing)
+            distance = geodesic(looks.marked(wrong), np.ones(looks.within.shape, np.float32), spacing)
             say = Volume((2 - distance / reach).clip(0, 1), looks.lattice).on(looks.scan.grid.crop(patch)).data
             blend += way * say * (way * (node - given)).clip(0)
     return blend
@@ -183,7 +183,7 @@ def _beyond_body(strokes: Array, painted: Array, scan: Scan) -> bool:
     """Whether the structures are mostly painted outside what was taken for a body, which then was none."""
     inside = painted > 0
     astray = not scan.fills_view and 2 * np.count_nonzero(inside & scan.reach) <= np.count_nonzero(inside)
-    return astray and bool(((strokes > 0) & (strokes < BACKGROUND)).any())
+    return bool(astray and ((strokes > 0) & (strokes < BACKGROUND)).any())
 
 
 def ready_learner(case: Case, progress: Progress = quiet) -> Learner:
@@ -221,5 +221,6 @@ def _doubt(odds: Floats) -> Array:
 
 
 def _cropped(scan: Scan, box: Box) -> Scan:
-    parts = {"body": scan.reach[box], "depth": scan.depth[box]}
-    return replace(scan, image=scan.image[:, *box], grid=scan.grid.crop(box), **parts)
+    return replace(
+        scan, image=scan.image[:, *box], grid=scan.grid.crop(box), body=scan.reach[box], depth=scan.depth[box]
+    )

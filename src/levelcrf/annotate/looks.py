@@ -62,9 +62,9 @@ class Looks:
             maps[number] = values
             progress(number / len(maps), "Computing the features")
         features = np.ascontiguousarray(np.moveaxis(maps, 0, -1))
-        steps, spacing = np.ones(3, int), np.array(scan.spacing)
+        steps = np.ones(3, int)
         while np.prod(np.ceil(scan.grid.shape / steps)) > LATTICE_VOXELS:
-            steps[np.where(steps < scan.grid.shape, steps * spacing, np.inf).argmin()] += 1
+            steps[np.where(steps < scan.grid.shape, steps * scan.spacing, np.inf).argmin()] += 1
         every = tuple(slice(None, None, step) for step in steps)
         within = scan.reach[every].copy()
         return cls(scan, features, steps, within, features[every][within].astype(np.float32))

@@ -63,7 +63,7 @@ class Sheet:
         with self._lock:
             strokes, start = self.strokes, self.start
             if start is not self._saved_start and (self.chosen or strokes is not None):
-                self.project.save_start(self.case, start and start.labels, start and start.provenance)
+                self.project.save_start(self.case, *((start.labels, start.provenance) if start else (None, None)))
                 self._saved_start = start
             if strokes is not self._saved_strokes:
                 self.project.save_strokes(self.case, strokes)

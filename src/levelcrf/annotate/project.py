@@ -155,7 +155,7 @@ class Project:
         """That of the user's own files, if they can still be read."""
         record = self.records[name]
         with suppress(InputError):
-            return record.source and _own_files(record, record.source).load().source
+            return _own_files(record, record.source).load().source if record.source else None
         return None
 
     def strokes(self, case: Case) -> Array | None:
@@ -236,7 +236,7 @@ class Project:
 
 def _own_files(record: Record, files: Files) -> CaseFiles:
     spared = (files.label,) if files.label else ()
-    return CaseFiles(record.name, patient=record.patient, spared=spared, **dict(files) | {"label": None})
+    return replace(CaseFiles(record.name, **dict(files)), patient=record.patient, label=None, spared=spared)
 
 
 def _as_stored(case: Case, data: Array) -> Volume:

@@ -1,5 +1,6 @@
 import errno
 import os
+from functools import partial
 
 import nibabel
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from qtpy.QtWidgets import QLineEdit
 from scipy import ndimage
 
-from levelcrf import load_dataset, load_model
+from levelcrf import load_dataset, load_model, train
 from levelcrf.annotate.project import Project
 from levelcrf.case import Case
 from levelcrf.gui import layers
@@ -92,7 +93,8 @@ def test_work_comes_back_after_closing_straight_after_a_stroke(widget, dock, set
     assert again.easel.tools.strokes[6, 18, 22] == 1
 
 
-def test_the_loop_opens_the_next_scan_already_segmented(widget, stroke, settle):
+def test_the_loop_opens_the_next_scan_already_segmented(widget, stroke, settle, monkeypatch):
+    monkeypatch.setattr("levelcrf.annotate.loop.train", partial(train, kind="active-regions"))  # the quickest kind
     stroke()
     widget.loop_button.click()
     settle(widget)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from levelcrf.work import Progress
 
 RESULT, DOUBT = "annotate.result", "annotate.doubt"
+SOON_MS = 600
 RETRY_MS = 3000
 
 
@@ -39,8 +40,6 @@ class Easel:
     """
 
     changed = Signal()
-    answered = Signal()
-    """The slice in view has caught up with the strokes."""
 
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
@@ -53,9 +52,9 @@ class Easel:
         self._doubt_shown = False
         self.tools = CorrectionTools(panel.viewer)
         self.tools.changed.connect(self._painted)
-        self._retry = QTimer(panel)
-        self._retry.setSingleShot(True)
-        self._retry.timeout.connect(self._save)
+        self._later = QTimer(panel)
+        self._later.setSingleShot(True)
+        self._later.timeout.connect(self._save)
         panel.listen(panel.workspace.case_changed, self._case_changed)
         panel.tasks.closed.connect(guarded(self._close))
 
@@ -200,8 +199,8 @@ class Easel:
         if (result := layers.find(self._panel.viewer, RESULT)) is not None:
             result.data[preview.box] = preview.labels
             result.refresh()
-        self.answered.emit()
         self._panel.tasks.run("volume", lesson.volume, self._volume_done)
+        self._save()
 
     def _volume_done(self, preview: Preview) -> None:
         self.preview = preview
@@ -223,33 +222,39 @@ class Easel:
         viewer.layers.selection.active = active
 
     def _keep(self, sheet: Sheet) -> None:
+        """Save once the slice has been answered, so as not to hold that up, or soon in any case."""
         self.unsaved = [*(other for other in self.unsaved if other is not sheet), sheet]
-        self._save()
+        if not self._later.isActive():
+            self._later.start(SOON_MS)
 
     def _save(self) -> None:
-        self._panel.tasks.run("save", partial(_save_all, self.unsaved), self._saved, failed=self._not_saved)
+        self._later.stop()
+        if self.unsaved:
+            self._panel.tasks.run("save", partial(_save_all, self.unsaved), self._saved, failed=self._not_saved)
 
-    def _saved(self, _: None) -> None:
-        self.unsaved, self.problem = [], ""
+    def _saved(self, sheets: list[Sheet]) -> None:
+        if sheets is self.unsaved:  # or else there has been another stroke since
+            self.unsaved, self.problem = [], ""
         self.changed.emit()
 
     def _not_saved(self, error: Exception) -> None:
         if not self.problem:
             notify(error)
         self.problem = f"Not saved! {error} Your strokes are kept here, and saving is tried again every few seconds."
-        self._retry.start(RETRY_MS)
+        self._later.start(RETRY_MS)
         self.changed.emit()
 
     def _close(self) -> None:
         self.tools.flush()
         self._panel.tasks.cancel()
-        self._retry.stop()
+        self._later.stop()
         _save_all(self.unsaved)
 
 
-def _save_all(sheets: list[Sheet], _: Progress | None = None) -> None:
+def _save_all(sheets: list[Sheet], _: Progress | None = None) -> list[Sheet]:
     for sheet in sheets:
         sheet.save()
+    return sheets
 
 
 def _voxel_in_view(viewer: Any, grid: Grid) -> list[int]:

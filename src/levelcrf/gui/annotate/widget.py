@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -33,6 +34,7 @@ from levelcrf.gui.controls import (
 )
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.geometry import case_from_layers
+from levelcrf.io.case_files import CaseFiles
 from levelcrf.settings import Preset
 from levelcrf.volume import Volume
 
@@ -53,7 +55,7 @@ class AnnotateWidget(Panel):
         self.folder = Note("None yet")
         self.project_button = button("Choose…", self._ask_project, "An empty folder for a new project, or an old one.")
         heading = labelled("Project", self.folder, self.project_button)
-        heading.layout().setStretch(1, 1)  # type: ignore[union-attr]
+        heading.layout().setStretch(1, 1)
         self.hint, self.warning = Note(), Note(warning=True)
         self._listing, self._painting = self._listing_part(), self._painting_part()
         self._training = self._training_part()
@@ -77,6 +79,8 @@ class AnnotateWidget(Panel):
         self.tasks.run("project", read, self._use_project)
 
     def add_scans(self, entries: Sequence[Entry]) -> None:
+        if self.add_button.sample:  # samples are for practice, so their masks are left behind
+            entries = [replace(entry, label=None) if isinstance(entry, CaseFiles) else entry for entry in entries]
         self._add(lambda: entries)
 
     def open_case(self, name: str) -> None:
@@ -84,7 +88,7 @@ class AnnotateWidget(Panel):
 
     def open_next(self) -> None:
         """Open the unfinished scan that would teach the most."""
-        project, current = self._opened(), self.easel.sheet and self.easel.sheet.case.name
+        project, current = self._opened(), self.easel.sheet.case.name if self.easel.sheet else None
 
         def choose(progress: Progress) -> str | None:
             from levelcrf.annotate.loop import most_useful_case
