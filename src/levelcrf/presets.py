@@ -6,7 +6,7 @@ from levelcrf.settings import TrainSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "generic": {},
-    "brain-tumour": {"brain": True, "landmarks": False, "oriented": False, "prior": False},
+    "brain-tumour": {"brain": True, "landmarks": False, "oriented": False},
     "muscle": {},
     "vertebra": {"stretch": True, "spacing": 1.25, "landmarks": False, "prior": False},
 }
