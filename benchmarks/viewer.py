@@ -23,14 +23,14 @@ def inputs(data: Path) -> Iterator[tuple[Model, Case]]:
     """A model and an unseen scan of each size."""
     brains = load_dataset(data / "brain-tumour" / "train")
     yield train(brains[1:5], preset="brain-tumour"), brains[0]
-    heads = [phantoms.brain_tumour(seed) for seed in range(5)]
+    heads = [resized(phantoms.brain_tumour(seed), (20, 128, 128)) for seed in range(5)]
     yield train(heads[1:], preset="brain-tumour"), heads[0]
-    slices = []
-    for seed in range(5):
-        case = phantoms.abdomen(seed)
-        fine = case.grid.respaced(np.divide(case.grid.spacing, (1, 512 / case.grid.shape[1], 512 / case.grid.shape[2])))
-        slices.append(case.on(fine))
-    yield train(slices[1:], preset="muscle", spacing=min(fine.spacing)), slices[0]
+    slices = [resized(phantoms.abdomen(seed), (1, 512, 512)) for seed in range(5)]
+    yield train(slices[1:], preset="muscle", spacing=min(slices[0].grid.spacing)), slices[0]
+
+
+def resized(case: Case, shape: tuple[int, int, int]) -> Case:
+    return case.on(case.grid.respaced(np.multiply(case.grid.spacing, case.grid.shape) / shape))
 
 
 class Stopwatch:
