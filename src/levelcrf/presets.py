@@ -8,7 +8,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "generic": {},
     "brain-tumour": {"brain": True, "landmarks": False, "oriented": False},
     "muscle": {},
-    "vertebra": {"stretch": True, "spacing": 1.25, "landmarks": False, "prior": False},
+    "vertebra": {"kind": "superpixels", "stretch": True, "spacing": 1.25, "landmarks": False, "prior": False},
 }
 
 _BODY_PAPER = {"symmetry": False, "shape_term": "squared"}

@@ -31,7 +31,7 @@ class Structure(Stored):
     values: tuple[int, ...] = ()
     label: int = Field(1, ge=1, le=254)
     colour: str = Field(COLOURS[0], pattern="^#[0-9a-fA-F]{6}$")
-    prior: ShapePrior | None = None
+    prior: ShapePrior | None = Field(None, repr=False)
     edge_scale: float = Field(1.0, ge=0)
     trained: Tuning = Tuning()
     tuning: Tuning = Tuning()

@@ -39,7 +39,7 @@ def test_a_loaded_model_gives_the_same_mask(model, saved, head):
     np.testing.assert_array_equal(loaded.segment(head(10)).mask, model.segment(head(10)).mask)
 
 
-@pytest.mark.parametrize("kind", ["default", "paper", "active-regions"])
+@pytest.mark.parametrize("kind", ["default", "paper", "active-regions", "superpixels"])
 def test_version_1_still_opens_and_segments(kind, head):
     case = head(10)
     assert dice(load_model(KEPT / f"{kind}-v1.levelcrf").segment(case).mask, case.labels > 0) > 0.85
