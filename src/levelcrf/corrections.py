@@ -10,11 +10,11 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numba
 import numpy as np
 from scipy import ndimage
 from skimage.segmentation import flood
 
+from levelcrf.compiled import compiled
 from levelcrf.errors import InputError
 from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.scan import Scan
@@ -135,7 +135,7 @@ def _reach(sides: Array, wrong: Mask, spacing: Sequence[float], side: float) -> 
     return reach
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _spread(sides: Array, reach: Floats, tones: Floats, odds: Floats, spacing: Floats) -> Floats:
     """The share of its reach that the best placed stroke has left at each voxel, with that stroke's sign.
 

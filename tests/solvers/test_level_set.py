@@ -90,13 +90,7 @@ def test_phi_is_the_distance_to_where_the_evidence_crosses_zero(shape, spacing):
     assert errors[np.abs(exact) < 0.9 * band(spacing)].mean() < 0.2 * coarsest
 
 
-@pytest.mark.parametrize(
-    ("shape", "spacing"),
-    [
-        *GRIDS[:3],
-        pytest.param(*GRIDS[3], marks=pytest.mark.xfail(reason="it crosses thick slices too fast", strict=True)),
-    ],
-)
+@pytest.mark.parametrize(("shape", "spacing"), GRIDS[:4])
 def test_fast_travel_keeps_a_ball_round(shape, spacing):
     distance = radius(shape, spacing)
     state = next(

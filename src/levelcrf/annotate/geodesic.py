@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 
+from levelcrf.compiled import compiled
 from levelcrf.volume import Floats, Mask
 
 SWEEPS = 4  # enough for a path that doubles back twice
@@ -21,7 +21,7 @@ def geodesic(seeds: Mask, cost: Floats, spacing: Sequence[float]) -> Floats:
     return distance[1:-1, 1:-1, 1:-1]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _sweep(distance: Floats, cost: Floats, offsets: Floats, lengths: Floats) -> None:
     for sweep in range(SWEEPS):
         way = -1 if sweep % 2 else 1

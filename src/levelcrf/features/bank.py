@@ -98,6 +98,6 @@ class Appearance(Bank):
         return ordered[..., kept].reshape(len(rows), ordered.shape[1] * len(kept))
 
 
-def tones(scan: Scan) -> Floats:
+def tones(scan: Scan) -> Array:
     """The channels with their long tails, such as bone and contrast agent, drawn in."""
     return scan.image / (1 + np.abs(scan.image) / CEILING)

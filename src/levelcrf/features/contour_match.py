@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy import ndimage
 from scipy.signal import fftconvolve
 
+from levelcrf.compiled import compiled
 from levelcrf.features.slice_filters import blur, laplacian
 from levelcrf.stored import Stored, StoredArray
 from levelcrf.volume import Array, Floats, Mask, bounding_box
@@ -157,7 +157,7 @@ def best_path(gains: Floats, row_cost: float, column_cost: float) -> Array:
     return path
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _best_response(padded: Floats, offsets: Array, height: int, width: int) -> Floats:
     """At each pixel, the mean response along whichever contour has the highest."""
     best = np.full((len(padded), height, width), -np.inf, np.float32)

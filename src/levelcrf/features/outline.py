@@ -43,7 +43,8 @@ def depth_inside(body: Mask, spacing: Sequence[float]) -> Floats:
         distance = ndimage.distance_transform_edt(body, spacing)
     else:
         distance = np.full(body.shape, np.inf if body.size > 1 else 1)
-        for index, size, step in zip(np.indices(body.shape, sparse=True), body.shape, spacing, strict=True):
+        for axis, (size, step) in enumerate(zip(body.shape, spacing, strict=True)):
             if size > 1:
+                index = np.indices(body.shape, sparse=True)[axis]
                 distance = np.minimum(distance, np.minimum(index + 1, size - index) * step)
     return (distance / distance.max()).astype(np.float32)

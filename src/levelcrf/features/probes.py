@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from levelcrf.compiled import compiled
 from levelcrf.volume import Array, Floats
 
 
@@ -36,7 +36,7 @@ def probe(maps: Floats, points: Array, which: Array, offsets: Array, views: Arra
     return _gather(maps, np.ascontiguousarray(points, np.int64), which.astype(np.int64), steps)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _gather(maps: Floats, points: Array, which: Array, steps: Array) -> Floats:
     rows = np.empty((len(points), len(which)), np.float32)
     _, depth, height, width = maps.shape

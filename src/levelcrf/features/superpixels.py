@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy import ndimage, sparse
 from skimage.segmentation import slic
 
+from levelcrf.compiled import compiled
 from levelcrf.features.contour_match import Match, drawn
 from levelcrf.features.slice_filters import blur, gradient, laplacian, sift, tensor_eigenvalues
 from levelcrf.features.tone import BRIGHTEST, DARKEST
@@ -151,7 +151,7 @@ def _histograms(picture: Floats, index: Array, pairs: Array) -> Array:
     return np.c_[own, around / np.maximum(around.sum(axis=1, keepdims=True), 1)]
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _summarise(grouped: Floats, sizes: Array, shares: Array) -> Floats:
     summaries = np.empty((len(sizes), len(grouped), 1 + len(shares)), np.float32)
     ranked = np.empty(sizes.max(), np.float32)

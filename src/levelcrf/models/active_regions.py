@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -53,7 +53,7 @@ class ActiveRegions(PaperFeatures):
 
         counts = in_parallel(count, examples, part(progress, 0, 0.8), "Computing features")
 
-        def fit(chosen: Sequence[int]) -> Self:
+        def fit(chosen: Sequence[int]) -> Any:
             total = np.sum([counts[index] for index in chosen], axis=0)
             log_ratio = _log_density(total[1:]) - _log_density(total.sum(axis=0) - total[1:])
             return cls(**dict(base), log_ratio=log_ratio.astype(np.float32))

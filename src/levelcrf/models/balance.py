@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,8 @@ def choose_balance(
         for way in (1, -1):
             moved = False
             for value in ladder[here + 1 :] if way > 0 else ladder[:here][::-1]:
-                candidate = replace(best, **{name: value})
+                change: dict[str, Any] = {name: value}
+                candidate = replace(best, **change)
                 score = candidate.score(trials, part(progress, turn / 5, turn / 5))
                 if score > top + WORTH:
                     best, top, moved = candidate, score, True

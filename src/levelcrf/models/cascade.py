@@ -7,7 +7,7 @@ balance learn from. On a new scan the networks vote.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -151,7 +151,7 @@ class _School:
         pull = np.mean([np.linalg.norm(net.layers[0][:-1], axis=1) for net in networks], axis=0) * rows[::50].std(
             axis=0
         )
-        shares: dict[str, float] = Counter()
+        shares: dict[str, float] = defaultdict(float)
         for name, strength in zip(self._names, (pull**2 / (pull**2).sum()).tolist(), strict=False):
             shares[name] += strength
         self.influence = dict(shares)

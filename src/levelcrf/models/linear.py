@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from levelcrf.models.pseudolikelihood import ROWS, Rows, edge_weights, fit_weigh
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
-from levelcrf.volume import Array, Floats
+from levelcrf.volume import Array
 from levelcrf.work import Progress, in_parallel, part
 
 
@@ -33,7 +33,7 @@ class PaperFeatures(Learner):
         deviation = np.sqrt(np.maximum(square - mean**2, 1e-6))
         return PaperFeatures(symmetry=symmetry, mean=mean.astype(np.float32), deviation=deviation.astype(np.float32))
 
-    def maps(self, scan: Scan) -> Floats:
+    def maps(self, scan: Scan) -> Array:
         return ((paper_features(scan, self.symmetry).T - self.mean) / self.deviation).T
 
     def features(self, scan: Scan) -> dict[str, Callable[[], Array]]:
@@ -70,7 +70,7 @@ class LinearCRF(PaperFeatures):
 
         rows = in_parallel(sample, range(len(examples)), part(progress, 0, 0.4), "Computing features")
 
-        def fit(chosen: Sequence[int]) -> Self:
+        def fit(chosen: Sequence[int]) -> Any:
             w, v = zip(*(fit_weights([rows[index][k] for index in chosen]) for k in range(structures)), strict=True)
             return cls(**dict(base), w=np.array(w, np.float32), v=np.array(v, np.float32))
 

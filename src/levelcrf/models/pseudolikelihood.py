@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -63,7 +64,7 @@ class Rows:
         strata = [np.flatnonzero(part) for part in (boundary, (here > 0) & ~boundary, (here < 0) & ~boundary)]
         drawn = [rng.choice(stratum, min(len(stratum), count // 3), replace=False) for stratum in strata]
         weight = [np.full(len(some), len(all_) / max(len(some), 1)) for some, all_ in zip(drawn, strata, strict=True)]
-        at = np.unravel_index(np.concatenate(drawn), inside.shape)
+        at: Any = np.unravel_index(np.concatenate(drawn), inside.shape)
         votes = np.zeros((len(edge), len(at[0])))
         for (axis, way), other in zip(moves, beside, strict=True):
             there = list(at)

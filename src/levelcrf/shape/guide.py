@@ -51,8 +51,8 @@ class Guide:
         if self.term is None or self.distance is None or self.pose is None or self.rounds >= MOST_ROUNDS:
             return False
         mask = front > 0
-        size = np.count_nonzero(mask)
-        if not 1 / UNLIKE < size / max(np.count_nonzero(self.distance > 0), 1) < UNLIKE:
+        size = int(mask.sum())
+        if not 1 / UNLIKE < size / max(int((self.distance > 0).sum()), 1) < UNLIKE:
             return False
         changed = False
         if self.term.fit_pose:
@@ -63,7 +63,7 @@ class Guide:
             if nearer and self._evidence(distance) >= self._evidence(self.distance):
                 self.pose, self.distance, changed = pose, distance, True
         if self.term.form == "squared":
-            changed |= self.followed is None or np.count_nonzero(mask != self.followed) > WORTHWHILE * size
+            changed |= self.followed is None or int((mask != self.followed).sum()) > WORTHWHILE * size
             self.followed = mask
         self.rounds += changed
         return changed

@@ -43,8 +43,8 @@ def fit_pose(shape: Template, outline: Outline, pose: Array, anchor: Array) -> A
     if not axes.size or len(outline.points) < 4 * axes.size**2:
         return pose
     # The unknown is a small affine map of the shape's space, applied after the anchor.
-    anchored = (outline.points @ anchor.T)[:, [*axes, 3]]
-    free = np.ix_(axes, [*axes, 3])
+    anchored = (outline.points @ anchor.T)[:, np.append(axes, 3)]
+    free = np.ix_(axes, np.append(axes, 3))
     warp = (pose @ np.linalg.inv(anchor) - np.eye(4))[free]
     spread = np.full(axes.size, np.mean(anchored[:, :-1] ** 2))
     stiffness = np.tile([*(WARP_COST * spread), SHIFT_COST], axes.size)

@@ -132,10 +132,10 @@ def _mean_shape(cases: Sequence[tuple[Mask, Sequence[float]]], centres: Array, s
         for label, pose in zip(labels, poses, strict=True):
             distance = label.on_grid(shape, step, np.linalg.solve(pose, from_grid))
             votes += np.clip(0.5 + distance / label.reach, 0, 1)
-            volume += np.count_nonzero(distance > 0)
+            volume += int(np.count_nonzero(distance > 0))
         # Cut at one half, a thin ring would vanish. Cut where the mean has the labels' mean volume.
         level = np.sort(votes, axis=None)[-max(volume // len(labels), 1)]
-        distance = signed_distance(votes >= level, step, reach)
+        distance = signed_distance(votes >= level, step.tolist(), reach)
         mean = Template(distance, tuple(step.tolist()), tuple(low.tolist()), reach)
         if alignment < ALIGNMENTS:
             poses = [fit_pose(mean, *fit) for fit in zip(outlines, poses, anchors, strict=True)]

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from levelcrf.solvers.lattice import kernel
+from levelcrf.compiled import kernel
 from levelcrf.volume import Array, Floats
 
 

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from levelcrf.compiled import inlined, kernel
 from levelcrf.solvers.distance import eikonal, lower, rise_on_front
-from levelcrf.solvers.lattice import Faces, Lattice, beside, face_cost, inlined, kernel
+from levelcrf.solvers.lattice import Faces, Lattice, beside, face_cost
 from levelcrf.volume import Array, Floats
 
 BLOCK = 64

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from levelcrf.solvers.lattice import Faces, Lattice, flat, inlined, kernel
+from levelcrf.compiled import inlined, kernel
+from levelcrf.solvers.lattice import Faces, Lattice, flat
 from levelcrf.volume import Array, Floats
 
 FIXED = 2  # in place of 1, for a constraint

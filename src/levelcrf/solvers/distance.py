@@ -10,18 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from levelcrf.solvers.lattice import (
-    Lattice,
-    beside,
-    drain,
-    empty_set,
-    include,
-    include_around,
-    inlined,
-    kernel,
-    lattice,
-    listed,
-)
+from levelcrf.compiled import inlined, kernel
+from levelcrf.solvers.lattice import Index, Lattice, beside, drain, empty_set, include, include_around, lattice, listed
 from levelcrf.volume import Array, Floats, Mask
 
 NEAREST = 1e-4  # of a voxel: Φ is never nearer to zero, so that each voxel has a side
@@ -77,7 +67,7 @@ def signed_distance(mask: Mask, spacing: Sequence[float], reach: float) -> Float
 
 
 @inlined
-def crossings(grid: Lattice, phi: Floats, voxel: int) -> int:
+def crossings(grid: Lattice, phi: Floats, voxel: Index) -> int:
     """A bit for each way from a voxel that crosses the contour."""
     inside, ways = phi[voxel] > 0, 0
     for way in range(6):
@@ -102,7 +92,7 @@ def _mend(grid: Lattice, phi: Floats, voxels: Array) -> None:
 
 
 @inlined
-def beyond_front(grid: Lattice, phi: Floats, voxel: int) -> float:
+def beyond_front(grid: Lattice, phi: Floats, voxel: Index) -> float:
     """Φ at a voxel that has just joined the front, from those that were on it. It is exact for a flat contour."""
     side = 1.0 if phi[voxel] > 0 else -1.0
     source, least = np.uint64(voxel), np.inf
@@ -114,11 +104,29 @@ def beyond_front(grid: Lattice, phi: Floats, voxel: int) -> float:
     a, first = _upwind(grid, phi, voxel, source, 0, side) if grid.strides[0] else (np.inf, 0.0)
     b, second = _upwind(grid, phi, voxel, source, 1, side)
     c, third = _upwind(grid, phi, voxel, source, 2, side)
-    return side * max(eikonal(a, b, c, grid.spacing, first + second + third), NEAREST * grid.spacing[2])
+    return side * max(
+        eikonal(a, b, c, grid.spacing, 0.0 if thick(grid) else first + second + third), NEAREST * grid.spacing[2]
+    )
 
 
 @inlined
-def _upwind(grid: Lattice, phi: Floats, voxel: int, source: int, axis: int, side: float) -> tuple[float, float]:
+def thick(grid: Lattice) -> bool:
+    """Whether the slices are thick. A slope borrowed across one would be too rough to use."""
+    return grid.strides[0] != 0 and max(grid.spacing) > 1.5 * min(grid.spacing)
+
+
+@inlined
+def redistanced(grid: Lattice, phi: Floats, voxel: Index) -> float:
+    """Φ at a voxel of the front, brought nearer if its neighbours there say that it is too deep."""
+    side = 1.0 if phi[voxel] > 0 else -1.0
+    a = lower(phi[beside(grid, voxel, 0)], phi[beside(grid, voxel, 1)], side)
+    b = lower(phi[beside(grid, voxel, 2)], phi[beside(grid, voxel, 3)], side)
+    c = lower(phi[beside(grid, voxel, 4)], phi[beside(grid, voxel, 5)], side)
+    return side * max(min(abs(phi[voxel]), eikonal(a, b, c, grid.spacing, 0.0)), NEAREST * grid.spacing[2])
+
+
+@inlined
+def _upwind(grid: Lattice, phi: Floats, voxel: Index, source: Index, axis: int, side: float) -> tuple[float, float]:
     """The lower neighbour along an axis. If neither is on the front, the slope at `source` stands in, squared."""
     value = lower(phi[beside(grid, voxel, 2 * axis)], phi[beside(grid, voxel, 2 * axis + 1)], side)
     rise = rise_on_front(phi[beside(grid, source, 2 * axis)], phi[source], phi[beside(grid, source, 2 * axis + 1)])

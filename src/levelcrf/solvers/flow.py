@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from levelcrf.compiled import inlined, kernel
 from levelcrf.solvers.curvature import BLOCK, PULL, ROWS, SLOPE, STIFFNESS, measure
 from levelcrf.solvers.decided import FIXED
-from levelcrf.solvers.distance import NEAREST, beyond_front, crossings
-from levelcrf.solvers.lattice import Faces, Lattice, beside, drain, empty_set, include, inlined, kernel
+from levelcrf.solvers.distance import NEAREST, beyond_front, crossings, redistanced, thick
+from levelcrf.solvers.lattice import Faces, Lattice, beside, drain, empty_set, include
 from levelcrf.volume import Array, Floats
 
 TIME_STEP = 1.3  # in units of the explicit limit for diffusion; curvature has no stiffness along the normal
@@ -83,6 +84,8 @@ def advance(
     for _ in range(sweeps):
         if not swift + careful or travelled >= stride:
             break
+        if thick(grid):
+            _straighten(grid, field, motion, swift)
         _find_forces(grid, field, motion, careful)
         _find_targets(grid, field, motion, careful, speed)
         distance, flips = _move(grid, field, motion, swift, careful, speed)
@@ -90,6 +93,17 @@ def advance(
         flipped += flips
         swift, careful = renew_front(grid, field, motion)
     return swift, careful, flipped
+
+
+@kernel
+def _straighten(grid: Lattice, field: Field, motion: Motion, swift: int) -> None:
+    """Across thick slices the front is many voxels wide. Keep Φ a distance there, or a swift contour would fray."""
+    phi = motion.phi
+    for voxel in motion.swift[:swift]:
+        ahead = phi[voxel] * field.decided[voxel] < 0
+        motion.force[voxel] = redistanced(grid, phi, voxel) if ahead else phi[voxel]
+    for voxel in motion.swift[:swift]:
+        phi[voxel] = motion.force[voxel]
 
 
 @kernel

@@ -5,21 +5,11 @@ from __future__ import annotations
 import maxflow
 import numpy as np
 
+from levelcrf.compiled import inlined, kernel
 from levelcrf.energy import Energy, Regions
 from levelcrf.solvers.decided import decide
 from levelcrf.solvers.distance import front_of
-from levelcrf.solvers.lattice import (
-    Faces,
-    Lattice,
-    beside,
-    face_cost,
-    faces_of,
-    flat,
-    inlined,
-    kernel,
-    lattice,
-    listed,
-)
+from levelcrf.solvers.lattice import Faces, Index, Lattice, beside, face_cost, faces_of, flat, lattice, listed
 from levelcrf.solvers.state import State
 from levelcrf.volume import Array, Floats, Mask
 
@@ -77,7 +67,7 @@ def _minimum_cut(gains: Array, pairs: Array, costs: Array) -> Mask:
 
 
 @inlined
-def _balance(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: int) -> tuple[float, float]:
+def _balance(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: Index) -> tuple[float, float]:
     """A voxel's node with its decided neighbours folded in, and the weight of its edges to the others."""
     gain, hold = np.float64(node[voxel]), 0.0
     for way in range(6):
@@ -91,7 +81,7 @@ def _balance(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: i
 def _fold(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxels: Array, stack: Array) -> None:
     """Decide all that can be. Each voxel is looked at once, and again when a neighbour has been decided."""
     for first in voxels:
-        height = _settle(grid, node, faces, decided, first, stack, np.int64(0))
+        height = _settle(grid, node, faces, decided, first, stack, 0)
         while height:
             height -= 1
             voxel = stack[height]
@@ -102,7 +92,7 @@ def _fold(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxels: Arr
 
 
 @inlined
-def _settle(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: int, stack: Array, height: int) -> int:
+def _settle(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: Index, stack: Array, height: int) -> int:
     if decided[voxel]:
         return height
     gain, hold = _balance(grid, node, faces, decided, voxel)

@@ -6,35 +6,18 @@ border a way leads to the voxel itself, which mirrors every field there and make
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from levelcrf.compiled import inlined, kernel
 from levelcrf.energy import Energy
 from levelcrf.volume import Array, Floats
 
-F = TypeVar("F", bound=Callable[..., Any])
+Index = int | np.integer[Any]
 Faces = tuple[Floats, Floats, Floats]
 """For each axis, the edge weight between each voxel and the next."""
-
-
-# Compiled code may not allocate, since counting references to its arrays would slow it. It relies on infinities.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"arcp", "contract", "nsz"}, "_nrt": False, "no_cfunc_wrapper": True}
-
-
-def kernel(function: F) -> F:
-    """Compile a loop for Python to call."""
-    try:
-        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the package nor the user's cache folder can be written
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
-
-
-def inlined(function: F) -> F:
-    """Compile a function into the loops that use it. Python cannot call it."""
-    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 class Lattice(NamedTuple):
@@ -81,13 +64,13 @@ def faces_of(energy: Energy) -> Faces:
 
 
 @inlined
-def beside(grid: Lattice, voxel: int, way: int) -> Any:
+def beside(grid: Lattice, voxel: Index, way: int) -> Any:
     """The neighbour. It is unsigned, which spares each look-up the test for a negative index."""
     return np.uint64(np.int64(voxel) + (grid.strides[way] if grid.ways[np.uint64(voxel)] >> way & 1 else 0))
 
 
 @inlined
-def face_cost(grid: Lattice, faces: Faces, voxel: int, way: int) -> float:
+def face_cost(grid: Lattice, faces: Faces, voxel: Index, way: int) -> float:
     """The energy of boundary on one face of a voxel, in the node's units: per voxel volume."""
     other, here = beside(grid, voxel, way), np.uint64(voxel)
     return faces[way >> 1][here if way & 1 else other] * (other != here) * (1 / grid.spacing[way >> 1])
@@ -99,7 +82,7 @@ def empty_set(size: int) -> Array:
 
 
 @inlined
-def include(members: Array, voxel: int, wanted: bool) -> None:
+def include(members: Array, voxel: Index, wanted: bool) -> None:
     members[np.uint64(voxel) >> np.uint64(6)] |= np.int64(wanted) << (np.int64(voxel) & 63)
 
 

@@ -89,6 +89,8 @@ class _Contour:
         self.motion = motion_of(front.reshape(-1))
         self.awake = (0, 0)  # swift voxels and careful ones
         self.most_awake = 0
+        self.stirred = 0  # the most awake since the last waking; 0 once calm
+        self.searched = False  # whether the mask, as it now is, has been searched for new fronts
         self.drive(node)
 
     @property
@@ -130,5 +132,5 @@ class _Contour:
         for listing in (voxels, self.motion.swift[: self.awake[0]], self.motion.careful[: self.awake[1]]):
             include_around(self.grid, self.motion.waiting, listing)
         self.awake = renew_front(self.grid, self.field, self.motion)
-        self.stirred = sum(self.awake)  # the most awake since this waking; 0 once calm
-        self.searched = False  # whether the mask, as it now is, has been searched for new fronts
+        self.stirred = sum(self.awake)
+        self.searched = False

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from levelcrf.compiled import inlined, kernel
 from levelcrf.solvers.flow import Field
-from levelcrf.solvers.lattice import Lattice, beside, face_cost, inlined, kernel
+from levelcrf.solvers.lattice import Index, Lattice, beside, face_cost
 from levelcrf.volume import Array, Floats
 
 # Counting faces overstates a slanted boundary by up to this much. Boundary that a change removes is credited at its
@@ -47,12 +48,12 @@ def find_new_fronts(grid: Lattice, field: Field, phi: Floats, spent: Array) -> A
 
 
 @inlined
-def _free(field: Field, phi: Floats, spent: Array, voxel: int) -> bool:
+def _free(field: Field, phi: Floats, spent: Array, voxel: Index) -> bool:
     return field.decided[voxel] * (1 if phi[voxel] > 0 else -1) <= 0 and not spent[voxel]
 
 
 @inlined
-def _gains(grid: Lattice, field: Field, phi: Floats, voxel: int) -> tuple[float, float]:
+def _gains(grid: Lattice, field: Field, phi: Floats, voxel: Index) -> tuple[float, float]:
     """What a voxel gains by changing sides, and the cost of the boundary that this would make."""
     inside = phi[voxel] > 0
     gain, cost = np.float64(-field.node[voxel] if inside else field.node[voxel]), 0.0
@@ -153,7 +154,7 @@ def _grow(
 
 
 @inlined
-def _rise(search: _Search, voxel: int) -> None:
+def _rise(search: _Search, voxel: Index) -> None:
     place = np.int64(search.slot[voxel])
     while place > 1 and search.gain[search.heap[place >> 1]] < search.gain[voxel]:
         search.heap[place] = search.heap[place >> 1]
@@ -163,7 +164,7 @@ def _rise(search: _Search, voxel: int) -> None:
 
 
 @inlined
-def _sink(search: _Search, voxel: int, queued: int) -> None:
+def _sink(search: _Search, voxel: Index, queued: int) -> None:
     """Put a voxel at the top of the heap, in place of the best, and let it fall to where it belongs."""
     place = 1
     while 2 * place <= queued:

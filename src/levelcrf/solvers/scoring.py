@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from levelcrf.compiled import kernel
 from levelcrf.energy import Energy
 from levelcrf.errors import InputError
-from levelcrf.solvers.lattice import Faces, Lattice, beside, face_cost, faces_of, flat, kernel, lattice
+from levelcrf.solvers.lattice import Faces, Lattice, beside, face_cost, faces_of, flat, lattice
 from levelcrf.volume import Array, Floats, Mask
 
 
