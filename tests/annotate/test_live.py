@@ -60,7 +60,7 @@ def test_outside_strokes_alone_find_nothing(learner):
 
 
 def test_two_structures_come_out_as_one_label_map(learner):
-    labels = learner.learn(strokes_of((1, 22, 20), (2, 22, 44), (BACKGROUND, 36, 32)), TWO).volume().labels
+    labels = learner.learn(strokes_of((1, 22, 20), (2, 22, 44), (2, 26, 44), (BACKGROUND, 36, 32)), TWO).volume().labels
     assert dice(labels == 1, BRIGHT) > 0.8
     assert dice(labels == 2, DARK) > 0.7
 
