@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import levelcrf
-from benchmarks.forest import Forest
+from benchmarks.forest import Features, Forest
 from levelcrf.case import Case, Dataset, folds_by_patient
 from levelcrf.models.frame import target_of
 from levelcrf.models.model import Model
@@ -55,6 +55,16 @@ TASKS = {
 }
 
 
+_features: dict[str, Features] = {}
+
+
+def features_of(case: Case) -> Features:
+    """The forest's, kept because each fold uses every case."""
+    if case.name not in _features:
+        _features[case.name] = Features.of(case)
+    return _features[case.name]
+
+
 def answers(task: Task, model: Model, forest: Forest | None, case: Case) -> Iterator[tuple[str, Array]]:
     """Each method's label map, on the case's grid."""
     scene = model.prepare(case)
@@ -67,7 +77,7 @@ def answers(task: Task, model: Model, forest: Forest | None, case: Case) -> Iter
         thick = replace(case, labels=None).on(upright.respaced((5, *upright.spacing[1:])))
         yield "level set, from 5 mm slices", model.segment(thick).labels.on(case.grid, labels=True).data
     if forest:
-        yield "forest", forest.segment(case)
+        yield "forest", forest.segment(case, features_of(case))
 
 
 def main() -> None:
@@ -81,7 +91,7 @@ def main() -> None:
         task, scores = TASKS[name], defaultdict(list)
         for training, test in task.splits(options.data):
             model = levelcrf.train(training, **task.choices)
-            forest = Forest.train(training) if task.forest and not options.no_forest else None
+            forest = Forest.train(training, features_of) if task.forest and not options.no_forest else None
             for case in test:
                 truth = target_of(case, model.structures)
                 for method, labels in answers(task, model, forest, case):

@@ -1,6 +1,6 @@
 """The baseline that users would otherwise pick: a random forest on multi-scale features, as in ilastik."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,12 +54,12 @@ class Forest:
         return cls(trees, float(cuts[np.argmax(scores)]))
 
     @classmethod
-    def train(cls, cases: Iterable[Entry]) -> "Forest":
+    def train(cls, cases: Iterable[Entry], features_of: Callable[[Case], Features] = Features.of) -> "Forest":
         dataset, rng = Dataset(cases), np.random.default_rng(0)
         rows, inside = [], []
         for case in dataset:
             assert case.labels is not None
-            features = Features.of(case)
+            features = features_of(case)
             known = np.arange(len(features.rows)) if case.known is None else np.flatnonzero(features.at(case.known))
             drawn = rng.choice(known, min(VOXELS // len(dataset), len(known)), replace=False)
             rows.append(features.rows[drawn])

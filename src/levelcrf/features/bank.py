@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from levelcrf.features.filters import smooth
@@ -21,14 +19,21 @@ CEILING = 8.0
 
 
 class Bank:
-    """Named maps on the working grid, and where each is probed. `unit` is the model's finest spacing."""
+    """Named maps on the working grid, and where each is probed. `unit` is the model's finest spacing.
 
-    def __init__(self, scan: Scan, unit: float) -> None:
+    There is room for `most` maps.
+    """
+
+    def __init__(self, scan: Scan, unit: float, most: int) -> None:
         self.scan, self.unit = scan, unit
         self.names: list[str] = []
-        self.maps: list[Array] = []
+        self._stack = np.empty((most, *scan.grid.shape), np.float32)  # pages that stay unused cost nothing
         self.columns: list[int] = []
         self._offsets: list[Array] = []
+
+    @property
+    def maps(self) -> Floats:
+        return self._stack[: len(self.names)]
 
     def blur(self, array: Array, voxels: float) -> Floats:
         return smooth(array, voxels * self.unit, self.scan.spacing)
@@ -38,18 +43,12 @@ class Bank:
         around = directions(self.scan.grid.planar, dense) * voxels * self.unit if voxels else np.zeros((0, 3))
         self.columns += [len(self.maps)] * (1 + len(around))
         self._offsets += [np.zeros(3), *around]
+        self._stack[len(self.names)] = array
         self.names.append(name)
-        self.maps.append(array)
 
     def rows(self, points: Array, views: Array) -> Floats:
         """One row of features for each point. Column f comes from map `columns[f]`."""
         return probe(self._stack, points, np.array(self.columns), np.array(self._offsets), views, self.scan.spacing)
-
-    @cached_property
-    def _stack(self) -> Floats:
-        stack = np.stack(self.maps, dtype=np.float32)
-        self.maps = list(stack)
-        return stack
 
 
 class Appearance(Bank):
@@ -60,7 +59,7 @@ class Appearance(Bank):
     """
 
     def __init__(self, scan: Scan, unit: float, symmetry: bool, landmarks: bool = False) -> None:
-        super().__init__(scan, unit)
+        super().__init__(scan, unit, 15 * len(scan.names) + 1)
         self._tinted: list[tuple[int, bool]] = []  # for each map: its channel, and whether it is a brightness
         dense = scan.grid.planar or len(scan.names) == 1
         mirror = mirror_columns(scan)

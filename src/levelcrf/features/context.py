@@ -21,7 +21,7 @@ class Context(Bank):
     """`odds` holds each structure's log-odds, shape (structures, z, y, x)."""
 
     def __init__(self, scan: Scan, unit: float, odds: Floats) -> None:
-        super().__init__(scan, unit)
+        super().__init__(scan, unit, 5 + 2 * len(odds) + 8 * len(scan.names))
         chances = expit(odds)
         chance = chances.sum(axis=0)
         blurred = {radius: self.blur(chance, radius / 2) for radius in (2, 4, 8, 16)}

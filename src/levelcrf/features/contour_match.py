@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.signal import fftconvolve
 
 from levelcrf.compiled import compiled
 from levelcrf.features.slice_filters import blur, laplacian
@@ -89,6 +88,8 @@ class Templates(Stored):
 
     def _likeness(self, tone: Floats, spacing: Sequence[float]) -> Floats:
         """About 1 where the picture is bright in the pattern of a whole vertebra, and 0 where it is plain."""
+        from scipy.signal import fftconvolve  # slow to import
+
         rows, columns = (np.arange(-(n := int(AROUND[-1] / step)), n + 1) * step for step in spacing[1:])
         at = np.array(np.meshgrid(rows, columns, indexing="ij")) - AROUND[0]
         usual = ndimage.map_coordinates(self.surround, at / (AROUND[1] - AROUND[0]), order=1)

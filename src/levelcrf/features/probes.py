@@ -32,7 +32,8 @@ def probe(maps: Floats, points: Array, which: Array, offsets: Array, views: Arra
 
     `maps` has shape (maps, z, y, x). Beyond the border the nearest voxel is read.
     """
-    steps = np.rint(offsets @ views.transpose(0, 2, 1) / spacing).astype(np.int64, order="C")
+    moves = np.tensordot((views / np.reshape(spacing, (3, 1))).astype(np.float32), offsets.T.astype(np.float32), 1)
+    steps = np.rint(moves, out=moves).astype(np.int32)
     return _gather(maps, np.ascontiguousarray(points, np.int64), which.astype(np.int64), steps)
 
 
@@ -43,8 +44,8 @@ def _gather(maps: Floats, points: Array, which: Array, steps: Array) -> Floats:
     for i in range(len(points)):
         view = i % len(steps)
         for f in range(len(which)):
-            z = min(max(points[i, 0] + steps[view, f, 0], 0), depth - 1)
-            y = min(max(points[i, 1] + steps[view, f, 1], 0), height - 1)
-            x = min(max(points[i, 2] + steps[view, f, 2], 0), width - 1)
+            z = min(max(points[i, 0] + steps[view, 0, f], 0), depth - 1)
+            y = min(max(points[i, 1] + steps[view, 1, f], 0), height - 1)
+            x = min(max(points[i, 2] + steps[view, 2, f], 0), width - 1)
             rows[i, f] = maps[which[f], z, y, x]
     return rows

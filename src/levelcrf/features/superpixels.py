@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage, sparse
-from skimage.segmentation import slic
 
 from levelcrf.compiled import compiled
 from levelcrf.features.contour_match import Match, drawn
@@ -79,6 +78,8 @@ def side(spacing: Sequence[float]) -> float:
 
 def partition(picture: Floats, spacing: Sequence[float]) -> Array:
     """SLIC. The superpixels are numbered from 0, with no gaps."""
+    from skimage.segmentation import slic  # slow to import
+
     calm = blur(picture, DENOISE, spacing)
     pixel = np.sqrt(spacing[1] * spacing[2])
     return slic(

@@ -165,7 +165,7 @@ def _as_filed(layer: Any) -> Origin | None:
             reorder = np.diag([0.0, 0, 0, 1])
             reorder[axes, range(3)] = ways
             reorder[axes, 3] = [size - 1 if way < 0 else 0 for size, way in zip(data.shape, ways, strict=True)]
-            source = Source(image.grid, image.format, image.files, image.files)
+            source = Source(image.grid, image.format, image.files, image.files, placed=image.placed)
             return Origin(Grid(data.shape, image.grid.affine @ reorder), source, stem(path))
     return None
 

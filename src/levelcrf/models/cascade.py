@@ -30,9 +30,10 @@ from levelcrf.work import Progress, in_parallel, part
 
 STAGES = 3
 VOTERS = 4
+LARGE = 200_000  # voxels
 SAMPLES = 180_000  # for each stage, over all scans
 KEPT_BYTES = 600 << 20  # of features kept while a stage learns, so as not to compute them twice
-STEPS = 1000
+STEPS = 800
 HIDDEN = (64, 32)
 WIDE = (96, 48)
 LEAST_CHANCE = 0.2  # below this nothing is marked, so that a scan with nothing in it can come out empty
@@ -61,7 +62,8 @@ class Cascade(Learner):
             # One scan with a few labels is about to be segmented itself, so where they lie is good evidence.
             settings = settings.changed(landmarks=True, oriented=True)
         unit = min(scan.spacing[scan.grid.planar :])
-        style = Style(unit=unit, symmetry=settings.symmetry, landmarks=settings.landmarks, brain=settings.brain)
+        large = not scan.grid.planar and scan.body.size > LARGE
+        style = Style(unit=unit, large=large, **settings.model_dump(include={"symmetry", "landmarks", "brain"}))
         school = _School(examples, structures, folds, style, settings)
         for stage in range(STAGES):
             school.teach(part(progress, stage / (STAGES + 0.5), (stage + 1) / (STAGES + 0.5)))
@@ -74,7 +76,7 @@ class Cascade(Learner):
     def evidence(self, scan: Scan) -> list[Evidence]:
         reading = Reading(scan, self.style)
         for networks in self.stages[:-1]:
-            reading = Reading(scan, self.style, reading.query().answer(networks), reading)
+            reading = Reading(scan, self.style, reading.query(self.style.large).answer(networks), reading)
         return self._evidence(scan, reading.query().answer(self.stages[-1]))
 
     def weights(self, channels: Sequence[str]) -> list[Weights]:
@@ -108,7 +110,7 @@ class _School:
         self.examples, self.classes, self.style, self.seed = examples, structures + 1, style, settings.seed
         self.variety = Variety.of(examples, settings.oriented)
         # Landmarks give more features, and more to learn from them.
-        self.hidden, self.steps = (WIDE, 2 * STEPS) if style.landmarks else (HIDDEN, STEPS)
+        self.hidden, self.steps = (WIDE, 5 * STEPS // 2) if style.landmarks else (HIDDEN, STEPS)
         self.home = fold_of(folds)
         # With too few patients for a full vote, the spare networks learn from everyone.
         self.lessons = others(folds) + [list(range(len(examples)))] * (VOTERS - len(folds))
@@ -121,7 +123,9 @@ class _School:
     def guess(self, index: int) -> Floats:
         """What the latest stage's network that did not see this example makes of it."""
         query = self._queries.pop(index, None)
-        query = query or Reading(self.examples[index].scan, self.style, self._guesses[index]).query()
+        if query is None:
+            reading = Reading(self.examples[index].scan, self.style, self._guesses[index])
+            query = reading.query(self.style.large and len(self.stages) < STAGES)
         self._guesses[index] = guess = query.answer([self.stages[-1][self.home[index]]])
         return guess
 
@@ -162,7 +166,7 @@ class _School:
         self._names = reading.names()
         rng = np.random.default_rng([self.seed, len(self.stages), index])
         rows, labels = reading.sample(example.target, max(SAMPLES // len(self.examples), 200), self.variety, rng)
-        query = reading.query()
+        query = reading.query(self.style.large and len(self.stages) + 1 < STAGES)
         if query.lattice.sum() * rows.shape[1] * rows.itemsize < KEPT_BYTES / len(self.examples):
             self._queries[index] = replace(query, chunks=list(query.chunks))
         return rows, labels

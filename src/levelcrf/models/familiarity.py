@@ -14,7 +14,7 @@ from levelcrf.volume import Array
 
 QUANTILES = (2, 10, 25, 75, 90, 98)
 SHELLS = 5
-UNLIKE = 2.5  # deviations from the training scans' usual values, as a root mean square
+UNLIKE = 3.0  # deviations from the training scans' usual values, as a root mean square
 
 
 class Familiar(Stored):

@@ -149,13 +149,14 @@ class Frame(Stored):
     def example(self, case: Case, structures: Sequence[Structure], stretch: bool) -> Example:
         """The case as a training example."""
         scan = replace(self.scan(case), native=())
-        full = Volume(target_of(case, structures, stretch), case.grid).upright()
-        box = full.grid.crop(full.grid.under(scan.grid))
+        upright = case.grid.upright()
+        box = upright.crop(upright.under(scan.grid))
+        full = np.ascontiguousarray(target_of(case.on(box), structures, stretch))
         target = np.full(scan.grid.shape, -1, np.int8)
         most, known = np.zeros((2, *scan.grid.shape), np.float32)
         # Each working voxel takes the commonest known label in it, so that a thin stroke survives.
         for value in range(len(structures) + 1):
-            share = Volume(full.data == value, full.grid).on(box).on(scan.grid).data
+            share = Volume(full == value, box).on(scan.grid).data
             target[share > most] = value
             most = np.maximum(most, share)
             known += share

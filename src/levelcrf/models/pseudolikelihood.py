@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from levelcrf.energy import next_along
@@ -76,6 +75,8 @@ class Rows:
 
 def fit_weights(samples: Sequence[Rows]) -> tuple[Array, Array]:
     """Maximise the pseudo-likelihood under v ≥ 0. Returns w, whose last entry is the bias, and v."""
+    from scipy.optimize import minimize  # slow to import
+
     design = np.concatenate([np.c_[rows.node, np.ones(len(rows.node)), rows.votes] for rows in samples])
     inside = np.concatenate([rows.inside for rows in samples])
     weight = np.concatenate([rows.weight for rows in samples])

@@ -28,12 +28,17 @@ MARGIN = 6  # voxels round the open ones that the guess's features are computed 
 
 
 class Style(Stored):
-    """Which features a cascade uses. `unit` is the finest working spacing; see `TrainSettings` for the rest."""
+    """Which features a cascade uses.
+
+    `unit` is the finest working spacing. On `large` scans only the last stage judges every voxel. See `TrainSettings`
+    for the rest.
+    """
 
     unit: PositiveFloat
     symmetry: bool
     landmarks: bool
     brain: bool
+    large: bool
 
 
 @dataclass(frozen=True)
@@ -112,9 +117,9 @@ class Reading:
         banks = [bank for bank in (self.looks, self.context) if bank]
         return [bank.names[index] for bank in banks for index in bank.columns]
 
-    def query(self) -> Query:
-        """The voxels that the next stage must judge. The first stage skips every other one."""
-        step = 2 if self.guess is None else 1
+    def query(self, rough: bool = False) -> Query:
+        """The voxels that the next stage must judge. With `rough`, and in the first stage, every other one."""
+        step = 2 if rough or self.guess is None else 1
         lattice = self.open[::step, ::step, ::step]
         points = np.argwhere(lattice) * step
         chunks = (self._rows(points[at : at + CHUNK]) for at in range(0, max(len(points), 1), CHUNK))

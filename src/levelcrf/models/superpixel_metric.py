@@ -1,7 +1,6 @@
 """Large-margin nearest neighbours (Weinberger and Saul): a distance under which classes keep to themselves."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 from levelcrf.models.superpixel_svm import squared_distances
 from levelcrf.volume import Array, Floats
@@ -13,6 +12,8 @@ STEPS = 20  # stopping early is what keeps 196 x RANK numbers from fitting the n
 
 def learn_metric(rows: Floats, labels: Array) -> Floats:
     """A matrix with a row for each feature. The distance between two rows is that between their products with it."""
+    from scipy.optimize import minimize  # slow to import
+
     same = labels[:, None] == labels
     distances = np.where(same, squared_distances(rows, rows), np.inf)
     np.fill_diagonal(distances, np.inf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from levelcrf.work import Progress, in_parallel, part, quiet
 
 SURVEYED = (4, 16)  # the fewest and the most cases that the frame is chosen from
 SURVEY_VOXELS = 20_000_000
+MOST_SHAPES = 40  # more would hardly change their mean
 TRIAL_VOXELS = 7_000_000  # over all the held-out scans that the balance is chosen on
 
 
@@ -59,7 +61,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
         outlined = [index for index in holders if _shows_boundary(examples[index], k)]
         tried = _spread(outlined or holders, count)
         validated = len(folds) > 1 and bool(outlined)
-        priors = [_prior(examples, chosen, k, settings) for chosen in others(folds)]
+        *priors, prior = in_parallel(partial(_prior, examples, k, settings), [*others(folds), range(len(examples))])
         home = fold_of(folds)
         evidence = in_parallel(held_out, tried, part(progress, 0.8, 0.8), "Balancing the terms")
         trials = [
@@ -75,7 +77,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
             balance, score = usual_balance(learner, trials), 0.0
         learner = balance.learner
         learned = {
-            "prior": _prior(examples, range(len(examples)), k, settings),
+            "prior": prior,
             "edge_scale": balance.edge_scale,
             "trained": balance.tuning,
             "tuning": balance.tuning,
@@ -115,9 +117,9 @@ def problems(case: Case, settings: TrainSettings) -> list[str]:
     if case.labels is None:
         return ["It has no labels."]
     structures = structures_of(settings)
-    present = np.bincount(target_of(case, structures).ravel("K") + 1, minlength=len(structures) + 2)[1:] > 0
+    target = target_of(case, structures)
     names = ["background", *(structure.name for structure in structures)]
-    return [f"Its labels hold no {name}." for name, there in zip(names, present, strict=True) if not there]
+    return [f"Its labels hold no {name}." for k, name in enumerate(names) if not (target == k).any()]
 
 
 def _read(
@@ -167,10 +169,11 @@ def _shows_boundary(example: Example, k: int) -> bool:
     return bool(rim.any() and (example.target[rim] >= 0).mean() > 0.3)
 
 
-def _prior(examples: Sequence[Example], chosen: Iterable[int], k: int, settings: TrainSettings) -> ShapePrior | None:
+def _prior(examples: Sequence[Example], k: int, settings: TrainSettings, chosen: Iterable[int]) -> ShapePrior | None:
     """The mean shape of those examples whose labels show the whole of it."""
     whole = [e for e in (examples[i] for i in chosen) if settings.prior and (e.target >= 0)[e.scan.body].all()]
     whole = [example for example in whole if (example.target == k + 1).any()]
+    whole = [whole[place] for place in _spread(range(len(whole)), MOST_SHAPES)]
     if not whole:
         return None
     return learn_prior(
