@@ -55,8 +55,9 @@ class Player:
         self._wanted: int | None = None
         self._asked: tuple[object, EvolveSettings] = (None, self.settings)
         self._outlines: list[Outline] = []
-        self._since_frame = QElapsedTimer()
+        self._since_frame, self._since_shown = QElapsedTimer(), QElapsedTimer()
         self._since_frame.start()
+        self._since_shown.start()
         self._clock = QTimer(self._panel)
         self._clock.setTimerType(Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
@@ -146,8 +147,8 @@ class Player:
         if self.frame is None:
             return
         if self.frame.settled or self.playing:
+            self._tick()  # first, so that the solver works while the layers are being changed
             self._go()
-            self._tick()
         else:
             self._ask(self.frame.step)
 
@@ -188,8 +189,11 @@ class Player:
         self._asked = asked
         if frame.settled and self._current and self.playing:
             self._stop()
+        behind = self._since_shown.restart() > 1.3 * FRAME_MS
         if self._wanted is not None:
             self._ask(self._wanted)
+        elif self.playing and behind:  # drawing is slow, so work out the next frame meanwhile
+            self._tick()
         elif not self._current and not self.playing:
             self._ask(frame.step)
         self._outlines = [Outline(self._panel, f"segment.contour.{index}") for index in range(len(meshes))]
