@@ -31,4 +31,5 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """Compile a function into the kernels that use it. Python cannot call it."""
-    return cast(F, numba.njit(forceinline=True, **_BARE | {"no_cpython_wrapper": True})(function))
+    options: dict[str, Any] = {**_BARE, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(F, numba.njit(**options)(function))

@@ -96,7 +96,7 @@ class Energy:
 def _edges_by_axis(edge: Any, shape: tuple[int, ...]) -> tuple[Floats, ...]:
     ndim = len(shape)
     by_axis = isinstance(edge, list | tuple) or np.ndim(edge) == ndim + 1
-    given = [np.asarray(part, np.float32) for part in (edge if by_axis else [edge])]
+    given: list[Array] = [np.asarray(part, np.float32) for part in (edge if by_axis else [edge])]
     if not all(np.isfinite(part).all() and (part >= 0).all() for part in given):
         raise InputError("Edge weights must be finite and not negative.")
     if by_axis and len(given) != ndim:

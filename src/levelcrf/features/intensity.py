@@ -50,7 +50,7 @@ class Levels:
         np.copyto(values, self.air, where=~self.imaged(channel))
         return values.clip(AIR_HU, METAL_HU, out=values) if self.ct else values
 
-    def normalised(self, channel: Floats, body: Mask) -> Floats:
+    def normalised(self, channel: Array, body: Mask) -> Array:
         """CT in hundreds of Hounsfield units; anything else standardised by its own tissue."""
         if self.ct:
             return channel / HU_PER_UNIT
@@ -58,7 +58,7 @@ class Levels:
         return standardised(channel, tissue if tissue.size else channel)
 
 
-def standardised(channel: Floats, tissue: Array) -> Floats:
+def standardised(channel: Array, tissue: Array) -> Array:
     """Less the tissue's median, over its interquartile range. Where the tissue is flat, the range stands in."""
     low, middle, high = np.percentile(tissue, [25, 50, 75]).tolist()
     return (channel - middle) / (max(high - low, 0.01 * float(np.ptp(channel))) or 1.0)

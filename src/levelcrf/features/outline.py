@@ -45,6 +45,6 @@ def depth_inside(body: Mask, spacing: Sequence[float]) -> Floats:
         distance = np.full(body.shape, np.inf if body.size > 1 else 1)
         for axis, (size, step) in enumerate(zip(body.shape, spacing, strict=True)):
             if size > 1:
-                index = np.indices(body.shape, sparse=True)[axis]
+                index: Array = np.indices(body.shape, sparse=True)[axis]
                 distance = np.minimum(distance, np.minimum(index + 1, size - index) * step)
     return (distance / distance.max()).astype(np.float32)
