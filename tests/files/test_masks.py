@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import highdicom
 import imageio.v3 as iio
 import nibabel
@@ -187,3 +190,28 @@ def test_a_refused_write_changes_nothing(tmp_path, name, cause):
     with pytest.raises(InputError, match=cause):
         write_mask(tmp_path / name, Volume(LABELS * 0, case.grid), case.source)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_threads_take_turns_at_itk(tmp_path, monkeypatch):
+    """Two threads in ITK at once crash the process now and then."""
+    inside, most = [], []
+
+    def watched(call):
+        def slowly(*args, **options):
+            inside.append(call)
+            time.sleep(0.02)
+            most.append(len(inside))
+            inside.pop()
+            return call(*args, **options)
+
+        return slowly
+
+    def round_trip(number):
+        write_mask(tmp_path / f"{number}.nrrd", Volume(LABELS, GRID), None)
+        return read_mask(tmp_path / f"{number}.nrrd", GRID)
+
+    for name in ("WriteImage", "ImageFileReader", "GetImageFromArray"):
+        monkeypatch.setattr(sitk, name, watched(getattr(sitk, name)))
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(mask, LABELS) for mask in pool.map(round_trip, range(3)))
+    assert most == [1] * 9

@@ -131,6 +131,16 @@ def _grey_levels(values: Array) -> Array:
 
 def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array:
     """The rigid motion from a place in `fixed` to the same anatomy in `moving`, or none if no likely one is found."""
+    from levelcrf.io.itk import one_at_a_time
+
+    with one_at_a_time():
+        motion = _search(fixed, moving, probe)
+    turn = np.degrees(Rotation.from_matrix(motion[:3, :3]).magnitude())
+    return LPS @ motion @ LPS if turn < MOST_TURN else STILL
+
+
+def _search(fixed: Volume, moving: Volume, probe: _Probe) -> Array:
+    """The motion that ITK settles on, in its own coordinates."""
     import SimpleITK as sitk
 
     from levelcrf.io.itk import to_itk
@@ -168,5 +178,4 @@ def _register(fixed: Volume, moving: Volume, probe: _Probe) -> Array:
     motion = np.eye(4)
     motion[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
     motion[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
-    turn = np.degrees(Rotation.from_matrix(motion[:3, :3]).magnitude())
-    return LPS @ motion @ LPS if turn < MOST_TURN else STILL
+    return motion

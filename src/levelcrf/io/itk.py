@@ -1,6 +1,8 @@
 """NRRD and MetaImage, through SimpleITK."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +15,17 @@ from levelcrf.volume import Grid, Volume
 if TYPE_CHECKING:
     from levelcrf.structure import Structure
 
+_turn = threading.RLock()
 
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """For every use of ITK. It makes its globals on first use, with no lock, and two threads doing so crash."""
+    with _turn:
+        yield
+
+
+@one_at_a_time()
 def read_itk(path: Path) -> Image:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
@@ -34,6 +46,7 @@ def read_itk(path: Path) -> Image:
     return Image(name_channels(stem(path), planes, colour=colour), grid, kind, (path,), placed=placed)
 
 
+@one_at_a_time()
 def to_itk(volume: Volume) -> sitk.Image:
     """The same voxels in the same place. ITK counts the axes from the last."""
     affine = LPS @ volume.grid.affine[:, [2, 1, 0, 3]]
@@ -45,6 +58,7 @@ def to_itk(volume: Volume) -> sitk.Image:
     return image
 
 
+@one_at_a_time()
 def write_nrrd(path: Path, labels: Volume, structures: Sequence["Structure"]) -> None:
     """Write a label map, with names and colours in the fields that 3D Slicer reads."""
     image = to_itk(labels)
