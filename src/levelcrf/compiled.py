@@ -9,7 +9,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The solvers' loops may not allocate, since counting references to their arrays would slow them. They rely on infinity.
 _BARE: dict[str, Any] = {
-    "error_model": "numpy",
     "fastmath": {"arcp", "contract", "nsz"},
     "_nrt": False,
     "no_cfunc_wrapper": True,
@@ -18,6 +17,7 @@ _BARE: dict[str, Any] = {
 
 def compiled(function: F, **options: Any) -> F:
     """Compile a loop on its first call, and keep the result on disk."""
+    options = {"error_model": "numpy"} | options  # with no test for division by zero, loops run several at a time
     try:
         return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
     except RuntimeError:  # neither the package nor the user's cache folder can be written

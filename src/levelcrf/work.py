@@ -1,8 +1,10 @@
 """Running long work: reporting progress, and using the cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -25,6 +27,30 @@ def part(progress: Progress, start: float, end: float) -> Progress:
     return lambda done, message: progress(start + (end - start) * done, message)
 
 
+class _OneBlasThread:
+    """The limit belongs to the whole process, so it holds from the first job that enters until the last has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._jobs, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        import scipy.linalg  # noqa: F401  (compiled loops use SciPy's BLAS, which must be loaded to be limited)
+
+        with self._lock:
+            if not self._jobs:
+                self._limit.enter_context(threadpool_limits(1, "blas"))
+            self._jobs += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._jobs -= 1
+            if not self._jobs:
+                self._limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def in_parallel(job: Callable[[T], R], items: Iterable[T], progress: Progress = quiet, message: str = "") -> list[R]:
     """Run `job` on each item in threads, and return the results in order.
 
@@ -34,7 +60,7 @@ def in_parallel(job: Callable[[T], R], items: Iterable[T], progress: Progress = 
     results: list[R] = []
     progress(0, message)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
-    with threadpool_limits(1, "blas"):
+    with _one_blas_thread:
         try:
             for result in pool.map(job, todo):
                 results.append(result)

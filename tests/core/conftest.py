@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from levelcrf import Case, train
-from levelcrf.models import cascade
+from levelcrf.models import school
 
 
 def draw_head(seed, shape=(14, 36, 32), spacing=(4.0, 2.0, 2.0)):
@@ -39,8 +39,8 @@ def quick_train():
 
     def run(cases, **choices):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cascade, "SAMPLES", 12_000)
-            patch.setattr(cascade, "STEPS", 100)
+            patch.setattr(school, "SAMPLES", 12_000)
+            patch.setattr(school, "STEPS", 100)
             return train(cases, **choices)
 
     return run

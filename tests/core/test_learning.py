@@ -2,7 +2,8 @@ import numpy as np
 from scipy.optimize import approx_fprime
 from scipy.special import expit, log_softmax
 
-from levelcrf.models.network import Network, back_propagate, fit_network
+from levelcrf.models.descent import back_propagate
+from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import Rows, edge_weights, fit_weights, loss
 
 
@@ -60,20 +61,19 @@ def test_pseudolikelihood_gradient_matches_finite_differences():
 def test_back_propagation_matches_finite_differences():
     rng = np.random.default_rng(2)
     rows, labels = rng.normal(size=(20, 3)), rng.integers(3, size=20)
-    layers = [rng.normal(size=(4, 5)), rng.normal(size=(6, 3))]
-    gradients = [np.empty_like(layer) for layer in layers]
-    back_propagate(layers, rows, labels, gradients)
+    weights, gradient = rng.normal(size=(2, 4 * 5 + 6 * 3)).astype(np.float32)
+    inputs = np.c_[rows, np.ones(20)].astype(np.float32)
+    back_propagate(weights, np.array([3, 5, 3]), inputs, labels.astype(np.int8), gradient)
 
     def entropy(flat):
         scores = Network(layers=(flat[:20].reshape(4, 5), flat[20:].reshape(6, 3))).scores(rows)
         return -log_softmax(scores, axis=1)[np.arange(20), labels].mean()
 
-    expected = approx_fprime(np.concatenate(layers, axis=None), entropy)
-    np.testing.assert_allclose(np.concatenate(gradients, axis=None), expected, atol=1e-5)
+    np.testing.assert_allclose(gradient, approx_fprime(weights.astype(float), entropy), atol=1e-5)
 
 
 def test_the_network_learns_what_no_line_can():
     rows = np.random.default_rng(3).normal(50, 10, (4000, 2)).astype(np.float32)
     labels = ((rows[:, 0] > 50) ^ (rows[:, 1] > 50)).astype(int)
-    network = fit_network(rows, labels, np.arange(3000), 2, (16,), 400, (0,))
+    network = fit_network(rows, labels, np.arange(3000), (16, 2), 400, (0,))
     assert (network.scores(rows[3000:]).argmax(axis=1) == labels[3000:]).mean() > 0.95

@@ -17,7 +17,7 @@ from levelcrf.annotate.geodesic import geodesic
 from levelcrf.annotate.looks import BRIGHTNESS, SURROUNDINGS, Looks
 from levelcrf.corrections import SURE, longest_side
 from levelcrf.features.filters import smooth
-from levelcrf.models.network import Network, fit_network
+from levelcrf.models.network import Network, against_rivals, fit_network
 from levelcrf.volume import Array, Floats, Mask, bounding_box
 
 ROWS = 6000
@@ -125,14 +125,12 @@ class _Known:
         rows = np.concatenate([rows for rows, _ in samples])
         rows += noise * self.rng.standard_normal(rows.shape, np.float32)
         labels = np.concatenate([np.full(len(rows), k) for rows, k in samples])
-        return fit_network(rows, labels, np.arange(len(rows)), self.structures + 1, [width], steps, [0])
+        return fit_network(rows, labels, np.arange(len(rows)), [width, self.structures + 1], steps, [0])
 
 
 def log_odds(network: Network, rows: Floats) -> Floats:
     """Of each structure against the likeliest other class. Shape (structures, rows)."""
-    scores = np.ascontiguousarray(network.scores(rows).T)
-    odds = [scores[k] - np.delete(scores, k, axis=0).max(axis=0) for k in range(1, len(scores))]
-    return np.clip(odds, -SURE, SURE)
+    return against_rivals(network.scores(rows)).clip(-SURE, SURE)
 
 
 def _remoteness(looks: Looks, odds: Floats, points: Array) -> Floats:

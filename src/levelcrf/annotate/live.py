@@ -17,6 +17,7 @@ from levelcrf.corrections import SURE, longest_side, mend, sides_of, strokes_on
 from levelcrf.energy import Energy
 from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.scan import Scan
+from levelcrf.models.network import fit_network
 from levelcrf.models.pseudolikelihood import edge_weights
 from levelcrf.scene import BACKGROUND, Evidence, Scene
 from levelcrf.settings import EvolveSettings
@@ -194,6 +195,7 @@ def ready_learner(case: Case, progress: Progress = quiet) -> Learner:
     ones, sides = np.ones(corner.grid.shape, np.float32), np.zeros(corner.grid.shape, np.int8)
     sides[0, 0, 0] = 1
     geodesic(sides > 0, ones, corner.spacing)
+    fit_network(np.eye(2, dtype=np.float32), np.arange(2), np.arange(2), [2, 2], 1, [0])
     structure = Structure(name="any")
     evidence = mend(Evidence(-ones, (ones,) * 3), sides, corner, structure, longest_side(corner))
     _solve(evidence.energy(structure.tuning, corner.spacing))
@@ -221,6 +223,4 @@ def _doubt(odds: Floats) -> Array:
 
 
 def _cropped(scan: Scan, box: Box) -> Scan:
-    return replace(
-        scan, image=scan.image[:, *box], grid=scan.grid.crop(box), body=scan.reach[box], depth=scan.depth[box]
-    )
+    return replace(scan.crop(box), body=scan.reach[box])

@@ -7,25 +7,44 @@ import numpy as np
 
 from levelcrf.volume import Array, Floats
 
+TILE = 32
+
 
 def smooth(array: Array, sigma: float, spacing: Sequence[float]) -> Floats:
-    """A Gaussian blur of the last three axes. As matrix products, a wide blur costs no more than a narrow one."""
+    """A Gaussian blur of the last three axes. As matrix products, it is several times faster than SciPy's."""
     values = np.asarray(array, np.float32)
     *lead, depth, height, width = values.shape
     if sigma == 0:
         return values
-    values = (values.reshape(-1, width) @ _blur(width, sigma / spacing[2]).T).reshape(-1, height, width)
-    values = _blur(height, sigma / spacing[1]) @ values
+    rows = values.reshape(-1, width)
+    values = np.empty(rows.shape, np.float32)
+    for written, read, weights in _tiles(width, sigma / spacing[2]):
+        np.matmul(rows[:, read], weights.T, out=values[:, written])
+    values = _down_columns(values.reshape(-1, height, width), sigma / spacing[1])
     if depth > 1:
-        values = _blur(depth, sigma / spacing[0]) @ values.reshape(-1, depth, height * width)
+        values = _down_columns(values.reshape(-1, depth, height * width), sigma / spacing[0])
     return values.reshape(*lead, depth, height, width)
 
 
-@lru_cache(maxsize=64)
-def _blur(size: int, sigma: float) -> Floats:
-    distance = np.abs(np.arange(size)[:, None] - np.arange(size)) / sigma
-    weights = np.where(distance < 3.5, np.exp(-(np.minimum(distance, 4) ** 2) / 2), 0)
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+def _down_columns(values: Floats, sigma: float) -> Floats:
+    blurred = np.empty_like(values)
+    for written, read, weights in _tiles(values.shape[1], sigma):
+        np.matmul(weights, values[:, read], out=blurred[:, written])
+    return blurred
+
+
+@lru_cache(maxsize=256)
+def _tiles(size: int, sigma: float) -> list[tuple[slice, slice, Floats]]:
+    """The blur's matrix along one axis, as the blocks of its band: the rows, the columns and the weights of each."""
+    reach = min(int(np.ceil(3.5 * sigma)) - 1, size)
+    bell = np.append(np.exp(-((np.arange(reach + 1) / sigma) ** 2) / 2), 0).astype(np.float32)
+    length = TILE if size > 2 * (TILE + reach) else size
+    tiles = []
+    for first in range(0, size, length):
+        written, read = slice(first, first + length), slice(max(first - reach, 0), first + length + reach)
+        weights = bell.take(np.abs(np.arange(size)[written, None] - np.arange(size)[read]), mode="clip")
+        tiles.append((written, read, weights / weights.sum(axis=1, keepdims=True)))
+    return tiles
 
 
 def slope(array: Array, spacing: Sequence[float]) -> Floats:

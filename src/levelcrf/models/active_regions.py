@@ -13,10 +13,9 @@ from levelcrf.energy import next_along
 from levelcrf.features.filters import slope
 from levelcrf.features.paper import paper_names
 from levelcrf.features.scan import Example, Scan
-from levelcrf.models.learner import HeldOut, Weights, bounded, refit_by_fold
+from levelcrf.models.learner import HeldOut, Syllabus, Weights, bounded, refit_by_fold
 from levelcrf.models.linear import PaperFeatures
 from levelcrf.scene import Evidence
-from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
 from levelcrf.volume import Array
 from levelcrf.work import Progress, in_parallel, part
@@ -34,14 +33,8 @@ class ActiveRegions(PaperFeatures):
     alpha: float = 1.0
 
     @classmethod
-    def fit(
-        cls,
-        examples: Sequence[Example],
-        structures: int,
-        folds: Sequence[Sequence[int]],
-        settings: TrainSettings,
-        progress: Progress,
-    ) -> tuple[Self, HeldOut]:
+    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
+        examples, structures, settings = syllabus.examples, syllabus.structures, syllabus.settings
         base = cls.standard(examples, settings.symmetry)
 
         def count(example: Example) -> Array:
@@ -58,10 +51,10 @@ class ActiveRegions(PaperFeatures):
             log_ratio = _log_density(total[1:]) - _log_density(total.sum(axis=0) - total[1:])
             return cls(**dict(base), log_ratio=log_ratio.astype(np.float32))
 
-        return refit_by_fold(fit, examples, folds, part(progress, 0.8, 1))
+        return refit_by_fold(fit, syllabus, part(progress, 0.8, 1))
 
     def alternatives(self) -> list[Self]:
-        return [self.model_copy(update={"alpha": alpha}) for alpha in ALPHAS]
+        return [self.model_copy(update={"alpha": alpha}) for alpha in ALPHAS if alpha != self.alpha]
 
     def adapted(self, evidence: Evidence, scan: Scan) -> Evidence:
         return replace(evidence, edge=self._edge(scan))

@@ -68,35 +68,48 @@ def usual_balance(learner: Learner, trials: Sequence[Trial]) -> Balance:
 
 
 def choose_balance(
-    learner: Learner, trials: Sequence[Trial], as_learned: bool, alternatives: Sequence[Learner], progress: Progress
+    learner: Learner, trials: Sequence[Trial], alternatives: Sequence[Learner], progress: Progress
 ) -> tuple[Balance, float]:
-    """Climb each setting in turn. With `as_learned`, as in the paper, only β is chosen."""
-    best = Balance(learner, 1.0) if as_learned else usual_balance(learner, trials)
-    unit = best.edge_scale
-    shape = trials[0].evidence.shape
-    ladders = {} if as_learned else {"bias": BIASES, "edge_scale": tuple(unit * edge for edge in EDGES)}
-    if shape is not None:
+    """Climb each setting in turn, and then try the learner's alternatives. Returns the best, and its score."""
+    start = Balance(learner, 1.0) if learner.as_learned else usual_balance(learner, trials)
+    edges = tuple(start.edge_scale * edge for edge in EDGES)
+    ladders = {} if learner.as_learned else {"bias": BIASES, "edge_scale": edges}
+    if (shape := trials[0].evidence.shape) is not None:
         ladders["beta"] = BETAS[shape.form]
-    top = best.score(trials, part(progress, 0, 0.1))
+    search = _Search(start, trials, part(progress, 0, 0.1))
     for turn, (name, ladder) in enumerate(ladders.items(), 1):
-        here = ladder.index(getattr(best, name))
-        for way in (1, -1):
-            moved = False
-            for value in ladder[here + 1 :] if way > 0 else ladder[:here][::-1]:
-                change: dict[str, Any] = {name: value}
-                candidate = replace(best, **change)
-                score = candidate.score(trials, part(progress, turn / 5, turn / 5))
-                if score > top + WORTH:
-                    best, top, moved = candidate, score, True
-                elif top > 0.05 and not (as_learned and not moved):  # an empty result says nothing of the way to go
-                    break
-            if moved:
+        here, share = ladder.index(getattr(search.best, name)), part(progress, turn / 5, turn / 5)
+        if not search.climb(name, ladder[here + 1 :], share):
+            search.climb(name, ladder[:here][::-1], share)
+    # Each alternative gets edges that cost as much on average.
+    strength = search.best.edge_scale / start.edge_scale
+    for other in alternatives:
+        scale = strength * usual_balance(other, trials).edge_scale
+        search.offer(replace(search.best, learner=other, edge_scale=scale), part(progress, 0.9, 0.9))
+    return search.best, search.top
+
+
+class _Search:
+    """The best balance so far, and its score."""
+
+    def __init__(self, start: Balance, trials: Sequence[Trial], progress: Progress) -> None:
+        self.trials, self.best, self.top = trials, start, start.score(trials, progress)
+
+    def offer(self, candidate: Balance, progress: Progress) -> bool:
+        """Keep a balance if it is better, and say whether it was."""
+        score = candidate.score(self.trials, progress)
+        if better := score > self.top + WORTH:
+            self.best, self.top = candidate, score
+        return better
+
+    def climb(self, name: str, values: Sequence[float], progress: Progress) -> bool:
+        """Take one setting through `values` for as long as that helps, and say whether it did."""
+        moved = False
+        for value in values:
+            change: dict[str, Any] = {name: value}
+            if self.offer(replace(self.best, **change), progress):
+                moved = True
+            # An empty result says nothing of the way to go, and against the paper's edges a small β changes nothing.
+            elif self.top > 0.05 and (moved or not self.best.learner.as_learned):
                 break
-    for other in alternatives if len(alternatives) > 1 else ():
-        scale = (
-            usual_balance(other, trials).edge_scale * best.edge_scale / usual_balance(best.learner, trials).edge_scale
-        )
-        candidate = replace(best, learner=other, edge_scale=scale)
-        if (score := candidate.score(trials, part(progress, 0.9, 0.9))) > top + WORTH:
-            best, top = candidate, score
-    return best, top
+        return moved

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from functools import cached_property
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from levelcrf.case import folds_by_patient
 from levelcrf.features.scan import Example, Scan
 from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
@@ -29,19 +31,49 @@ class Weights:
     edge: dict[str, float]
 
 
+@dataclass(frozen=True, eq=False)
+class Syllabus:
+    """What to learn from, and how many structures to find in it."""
+
+    examples: Sequence[Example]
+    structures: int
+    settings: TrainSettings
+
+    @cached_property
+    def folds(self) -> list[list[int]]:
+        """The examples' positions, split by patient. With one fold nothing is held out."""
+        return folds_by_patient([example.patient for example in self.examples], self.settings.folds)
+
+    @cached_property
+    def home(self) -> dict[int, int]:
+        """The fold of each position."""
+        return {index: number for number, fold in enumerate(self.folds) for index in fold}
+
+    @cached_property
+    def others(self) -> list[list[int]]:
+        """For each fold, the positions to train on. A lone fold trains on itself."""
+        return [sorted(self.home.keys() - fold) or fold for fold in self.folds]
+
+
 class Learner(Stored):
-    """The learned node and edge potentials of one kind of model, for all its structures."""
+    """The learned node and edge potentials of one kind of model, for all its structures.
+
+    Attributes
+    ----------
+    as_learned
+        Whether the learned balance of the node and edge terms is kept, as in the paper, so that only β is chosen.
+    memorises
+        Whether it fits its own training scans too well for them to say anything about the balance.
+    local
+        Whether its node potential knows nothing of shape or place, so that the contour's start matters.
+    """
+
+    as_learned: ClassVar[bool] = False
+    memorises: ClassVar[bool] = False
+    local: ClassVar[bool] = False
 
     @classmethod
-    def fit(
-        cls,
-        examples: Sequence[Example],
-        structures: int,
-        folds: Sequence[Sequence[int]],
-        settings: TrainSettings,
-        progress: Progress,
-    ) -> tuple[Self, HeldOut]:
-        """Learn from the examples. `folds` splits their positions by patient; with one fold nothing is held out."""
+    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
         raise NotImplementedError
 
     def evidence(self, scan: Scan) -> list[Evidence]:
@@ -49,8 +81,8 @@ class Learner(Stored):
         raise NotImplementedError
 
     def alternatives(self) -> list[Self]:
-        """This learner with each value of an edge setting that cross-validation should choose."""
-        return [self]
+        """This learner with each other value of an edge setting that cross-validation should choose."""
+        return []
 
     def adapted(self, evidence: Evidence, scan: Scan) -> Evidence:
         """Evidence from one of the alternatives, with this one's edge setting."""
@@ -73,20 +105,9 @@ def bounded(node: Array, scan: Scan) -> Floats:
     return np.where(possible, node.clip(-CERTAIN, CERTAIN), -CERTAIN).astype(np.float32, order="C")
 
 
-def others(folds: Sequence[Sequence[int]]) -> list[list[int]]:
-    """For each fold, the examples to train on. A lone fold trains on itself."""
-    return [sorted(i for other in folds if other is not fold for i in other) or list(fold) for fold in folds]
-
-
-def fold_of(folds: Sequence[Sequence[int]]) -> dict[int, int]:
-    return {index: number for number, fold in enumerate(folds) for index in fold}
-
-
-def refit_by_fold(
-    fit: Callable[[Sequence[int]], L], examples: Sequence[Example], folds: Sequence[Sequence[int]], progress: Progress
-) -> tuple[L, HeldOut]:
+def refit_by_fold(fit: Callable[[Sequence[int]], L], syllabus: Syllabus, progress: Progress) -> tuple[L, HeldOut]:
     """Fit on every example, and again without each fold."""
-    subsets = [range(len(examples)), *(others(folds) if len(folds) > 1 else [])]
+    subsets = [range(len(syllabus.examples)), *(syllabus.others if len(syllabus.folds) > 1 else [])]
     whole, *partial = in_parallel(fit, subsets, progress, "Learning")
-    home = fold_of(folds)
-    return whole, lambda index: (partial[home[index]] if partial else whole).evidence(examples[index].scan)
+    blind = partial or [whole]
+    return whole, lambda index: blind[syllabus.home[index]].evidence(syllabus.examples[index].scan)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from levelcrf.features.paper import paper_features, paper_names
 from levelcrf.features.scan import Example, Scan
-from levelcrf.models.learner import HeldOut, Learner, Weights, bounded, refit_by_fold
+from levelcrf.models.learner import HeldOut, Learner, Syllabus, Weights, bounded, refit_by_fold
 from levelcrf.models.pseudolikelihood import ROWS, Rows, edge_weights, fit_weights
 from levelcrf.scene import Evidence
-from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
 from levelcrf.volume import Array
 from levelcrf.work import Progress, in_parallel, part
@@ -21,6 +20,8 @@ from levelcrf.work import Progress, in_parallel, part
 
 class PaperFeatures(Learner):
     """A model on the paper's features, standardised over the training bodies."""
+
+    local: ClassVar[bool] = True
 
     symmetry: bool
     mean: StoredArray
@@ -44,19 +45,15 @@ class PaperFeatures(Learner):
 class LinearCRF(PaperFeatures):
     """Eq. 7. `w` and `v` have a row for each structure, and `w` ends with the bias."""
 
+    as_learned: ClassVar[bool] = True
+
     kind: Literal["linear"] = "linear"
     w: StoredArray
     v: StoredArray
 
     @classmethod
-    def fit(
-        cls,
-        examples: Sequence[Example],
-        structures: int,
-        folds: Sequence[Sequence[int]],
-        settings: TrainSettings,
-        progress: Progress,
-    ) -> tuple[Self, HeldOut]:
+    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
+        examples, structures, settings = syllabus.examples, syllabus.structures, syllabus.settings
         base = cls.standard(examples, settings.symmetry)
 
         def sample(index: int) -> list[Rows]:
@@ -74,7 +71,7 @@ class LinearCRF(PaperFeatures):
             w, v = zip(*(fit_weights([rows[index][k] for index in chosen]) for k in range(structures)), strict=True)
             return cls(**dict(base), w=np.array(w, np.float32), v=np.array(v, np.float32))
 
-        return refit_by_fold(fit, examples, folds, part(progress, 0.4, 1))
+        return refit_by_fold(fit, syllabus, part(progress, 0.4, 1))
 
     def evidence(self, scan: Scan) -> list[Evidence]:
         maps = self.maps(scan)

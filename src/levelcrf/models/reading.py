@@ -15,7 +15,7 @@ from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.probes import jolts
 from levelcrf.features.scan import Example, Scan
 from levelcrf.features.shading import unshaded
-from levelcrf.models.network import Network
+from levelcrf.models.network import Network, against_rivals
 from levelcrf.stored import Stored
 from levelcrf.volume import Array, Floats, Grid, Mask, Volume, bounding_box
 
@@ -43,7 +43,10 @@ class Style(Stored):
 
 @dataclass(frozen=True)
 class Variety:
-    """How far training disturbs each sample, as standard deviations, so that a few patients stand for many."""
+    """How far training disturbs each sample, as standard deviations, so that a few patients stand for many.
+
+    `sizes` is that of the logarithm of the structure's own radius.
+    """
 
     degrees: float
     mirror: bool
@@ -51,6 +54,7 @@ class Variety:
     wander: float
     gain: float
     shift: float
+    sizes: float
 
     @classmethod
     def of(cls, examples: Sequence[Example], oriented: bool) -> Variety:
@@ -69,6 +73,7 @@ class Variety:
             wander=max(1.5 * wander, 0.05),
             gain=0.2 + 0.12 * few,
             shift=0.12 + 0.16 * few,
+            sizes=min(max(zoom, 0.07), 0.4),
         )
 
 
@@ -84,10 +89,9 @@ class Query:
     def answer(self, networks: Sequence[Network]) -> Floats:
         """Each structure's log-odds against the likeliest other class, at every voxel."""
         votes = [np.mean([network.scores(rows) for network in networks], axis=0) for rows in self.chunks]
-        classes = np.concatenate(votes).T
-        odds = np.full((len(classes) - 1, *self.lattice.shape), RULED_OUT, np.float32)
-        for k in range(1, len(classes)):
-            odds[k - 1][self.lattice] = classes[k] - np.delete(classes, k, axis=0).max(axis=0)
+        judged = against_rivals(np.concatenate(votes))
+        odds = np.full((len(judged), *self.lattice.shape), RULED_OUT, np.float32)
+        odds[:, self.lattice] = judged
         coarse, fine = Grid(self.lattice.shape, np.diag([*[self.step] * 3, 1.0])), Grid(self.shape, np.eye(4))
         return np.stack([Volume(values, coarse).on(fine).data for values in odds])
 

@@ -16,7 +16,7 @@ from levelcrf.features.filters import smooth
 from levelcrf.features.scan import Example, Scan
 from levelcrf.features.superpixels import COLUMN_GROUPS, DENOISE, GROUPS, Superpixels
 from levelcrf.features.tone import Tone, compressed
-from levelcrf.models.learner import HeldOut, Learner, Weights, bounded
+from levelcrf.models.learner import HeldOut, Learner, Syllabus, Weights, bounded
 from levelcrf.models.network import Network, fit_network
 from levelcrf.models.pseudolikelihood import edge_weights
 from levelcrf.models.superpixel_potentials import Lesson, Potentials, fit_potentials
@@ -24,7 +24,6 @@ from levelcrf.models.superpixel_refiner import Surroundings
 from levelcrf.models.superpixel_slabs import Slab, draw_slabs, slice_folds
 from levelcrf.models.superpixel_slices import Slices, painted
 from levelcrf.scene import Evidence
-from levelcrf.settings import TrainSettings
 from levelcrf.stored import StoredArray
 from levelcrf.volume import Array, Floats, Mask
 from levelcrf.work import Progress, in_parallel, part
@@ -46,17 +45,11 @@ class SuperpixelCRF(Learner):
     refiner: Network
 
     @classmethod
-    def fit(
-        cls,
-        examples: Sequence[Example],
-        structures: int,
-        folds: Sequence[Sequence[int]],
-        settings: TrainSettings,
-        progress: Progress,
-    ) -> tuple[Self, HeldOut]:
+    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
         """Each stage learns from the last one's held-out results, so that it knows the mistakes to expect."""
+        examples, structures, settings = syllabus.examples, syllabus.structures, syllabus.settings
         rng = np.random.default_rng(settings.seed)
-        tone, homes = Tone.of(examples), slice_folds(examples, folds)
+        tone, homes = Tone.of(examples), slice_folds(syllabus)
         slabs = draw_slabs(examples, homes, tone, rng)
         taught = _taught(slabs)
         templates = in_parallel(
@@ -158,7 +151,7 @@ def _refiners(
     def fit(index: int) -> Network:
         steps = STEPS if index == len(taught) - 1 else STEPS // 4
         chosen = np.flatnonzero(taught[index][owners])
-        return fit_network(rows, classes, chosen, structures + 1, HIDDEN, steps, [seed, index])
+        return fit_network(rows, classes, chosen, (*HIDDEN, structures + 1), steps, [seed, index])
 
     return in_parallel(fit, range(len(taught)), progress, "Learning the boundary")
 

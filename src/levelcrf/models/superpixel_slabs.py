@@ -11,7 +11,7 @@ from scipy import ndimage
 from levelcrf.features.filters import smooth
 from levelcrf.features.scan import Example
 from levelcrf.features.tone import Tone, compressed
-from levelcrf.models.learner import fold_of
+from levelcrf.models.learner import Syllabus
 from levelcrf.volume import Array, Floats, bounding_box
 
 THICKNESS = 18.0  # mm
@@ -29,11 +29,11 @@ class Slab:
     fold: int
 
 
-def slice_folds(examples: Sequence[Example], folds: Sequence[Sequence[int]]) -> list[Array]:
+def slice_folds(syllabus: Syllabus) -> list[Array]:
     """The fold of each slice of each example. A lone patient's are cut into blocks with equal shares of the labels."""
-    if len(folds) > 1:
-        home = fold_of(folds)
-        return [np.full(len(example.target), home[index]) for index, example in enumerate(examples)]
+    examples = syllabus.examples
+    if len(syllabus.folds) > 1:
+        return [np.full(len(example.target), syllabus.home[index]) for index, example in enumerate(examples)]
     labelled = [(example.target > 0).any(axis=(1, 2)) for example in examples]
     passed = np.cumsum(np.concatenate(labelled))
     blocks = np.maximum(passed - 1, 0) * min(BLOCKS, passed[-1]) // passed[-1]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from levelcrf.case import Case, Dataset, Entry, folds_by_patient
+from levelcrf.case import Case, Dataset, Entry
 from levelcrf.errors import InputError
 from levelcrf.features.outline import IN_PLANE
 from levelcrf.features.scan import Example
@@ -18,12 +18,11 @@ from levelcrf.models.balance import Trial, choose_balance, usual_balance
 from levelcrf.models.cascade import Cascade
 from levelcrf.models.familiarity import Familiar
 from levelcrf.models.frame import Frame, target_of
-from levelcrf.models.learner import Learner, fold_of, others
+from levelcrf.models.learner import HeldOut, Learner, Syllabus
 from levelcrf.models.linear import LinearCRF
 from levelcrf.models.model import Model
 from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.presets import train_settings
-from levelcrf.scene import Evidence
 from levelcrf.settings import TrainSettings
 from levelcrf.shape.prior import ShapePrior, learn_prior
 from levelcrf.structure import COLOURS, Structure
@@ -32,6 +31,7 @@ from levelcrf.work import Progress, in_parallel, part, quiet
 SURVEYED = (4, 16)  # the fewest and the most cases that the frame is chosen from
 SURVEY_VOXELS = 20_000_000
 MOST_SHAPES = 40  # more would hardly change their mean
+MOST_TRIALS = 40
 TRIAL_VOXELS = 7_000_000  # over all the held-out scans that the balance is chosen on
 
 
@@ -50,47 +50,20 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
     settings = train_settings(**choices)
     structures = structures_of(settings)
     frame, examples = _read(Dataset(cases), structures, settings, part(progress, 0, 0.25))
-    folds = folds_by_patient([example.patient for example in examples], settings.folds)
-    learner, held_out = _kind(settings).fit(examples, len(structures), folds, settings, part(progress, 0.25, 0.8))
-
-    count = max(TRIAL_VOXELS // max(example.target.size for example in examples), 2)
-    finished = []
+    syllabus = Syllabus(examples, len(structures), settings)
+    learner, held_out = _kind(settings).fit(syllabus, part(progress, 0.25, 0.8))
+    held_out = cache(held_out)
     for k, structure in enumerate(structures):
-        holders = [index for index, example in enumerate(examples) if (example.target == k + 1).any()]
-        # Strokes far from the boundary are right whatever the balance, so they can neither choose nor score it.
-        outlined = [index for index in holders if _shows_boundary(examples[index], k)]
-        tried = _spread(outlined or holders, count)
-        validated = len(folds) > 1 and bool(outlined)
-        *priors, prior = in_parallel(partial(_prior, examples, k, settings), [*others(folds), range(len(examples))])
-        home = fold_of(folds)
-        evidence = in_parallel(held_out, tried, part(progress, 0.8, 0.8), "Balancing the terms")
-        trials = [
-            _trial(examples[index], found[k], k, priors[home[index]], settings)
-            for index, found in zip(tried, evidence, strict=True)
-        ]
-        as_learned = isinstance(learner, LinearCRF)
         share = part(progress, 0.8 + 0.2 * k / len(structures), 0.8 + 0.2 * (k + 1) / len(structures))
-        alternatives = learner.alternatives() if k == 0 else []
-        if validated or (outlined and not isinstance(learner, Cascade)):
-            balance, score = choose_balance(learner, trials, as_learned, alternatives, share)
-        else:  # a network fits its one patient too well for the fit to say anything about the balance
-            balance, score = usual_balance(learner, trials), 0.0
-        learner = balance.learner
-        learned = {
-            "prior": prior,
-            "edge_scale": balance.edge_scale,
-            "trained": balance.tuning,
-            "tuning": balance.tuning,
-            "score": score if validated else None,
-        }
-        finished.append(structure.model_copy(update=learned))
+        learner, learned = _finish(learner, held_out, syllabus, k, share)
+        structures[k] = structure.model_copy(update=learned)
     progress(1, "Trained")
     return Model(
         settings=settings,
         frame=frame,
         familiar=Familiar.of([example.scan for example in examples]),
         learner=learner,
-        structures=tuple(finished),
+        structures=tuple(structures),
         training_cases=len(examples),
     )
 
@@ -152,6 +125,34 @@ def _read(
     return frame, [example for example in examples if ((example.target >= 0) & example.scan.reach).any()]
 
 
+def _finish(
+    learner: Learner, held_out: HeldOut, syllabus: Syllabus, k: int, progress: Progress
+) -> tuple[Learner, dict[str, Any]]:
+    """Learn the k-th structure's prior and balance, as fields of `Structure`. The first may set the learner's edges."""
+    examples, settings = syllabus.examples, syllabus.settings
+    holders = [index for index, example in enumerate(examples) if (example.target == k + 1).any()]
+    # Strokes far from the boundary are right whatever the balance, so they can neither choose nor score it.
+    outlined = [index for index in holders if _shows_boundary(examples[index], k)]
+    validated = len(syllabus.folds) > 1 and bool(outlined)
+    *priors, prior = in_parallel(partial(_prior, examples, k, settings), [*syllabus.others, range(len(examples))])
+
+    def trial(index: int) -> Trial:
+        example = examples[index]
+        evidence = held_out(index)[k].with_prior(priors[syllabus.home[index]], example.scan, settings.shape_term)
+        return Trial(
+            example, evidence, example.target == k + 1, evidence.start(example.scan) if learner.local else None
+        )
+
+    count = min(max(TRIAL_VOXELS // max(example.target.size for example in examples), 2), MOST_TRIALS)
+    trials = in_parallel(trial, _spread(outlined or holders, count), part(progress, 0, 0), "Balancing the terms")
+    if validated or (outlined and not learner.memorises):
+        balance, score = choose_balance(learner, trials, learner.alternatives() if k == 0 else [], progress)
+    else:
+        balance, score = usual_balance(learner, trials), 0.0
+    tunings = {"trained": balance.tuning, "tuning": balance.tuning, "edge_scale": balance.edge_scale}
+    return balance.learner, {"prior": prior, "score": score if validated else None, **tunings}
+
+
 def _kind(settings: TrainSettings) -> type[Learner]:
     crf = LinearCRF if settings.paper else Cascade
     kinds: dict[str, type[Learner]] = {"crf": crf, "active-regions": ActiveRegions, "superpixels": SuperpixelCRF}
@@ -179,9 +180,3 @@ def _prior(examples: Sequence[Example], k: int, settings: TrainSettings, chosen:
     return learn_prior(
         [e.target == k + 1 for e in whole], [e.scan.body for e in whole], [e.scan.spacing for e in whole]
     )
-
-
-def _trial(example: Example, evidence: Evidence, k: int, prior: ShapePrior | None, settings: TrainSettings) -> Trial:
-    evidence = evidence.with_prior(prior, example.scan, settings.shape_term)
-    start = evidence.start(example.scan) if settings.paper or settings.kind == "active-regions" else None
-    return Trial(example, evidence, example.target == k + 1, start)
