@@ -53,6 +53,13 @@ class Scan:
         image = np.ascontiguousarray(self.image[:, *box])
         return replace(self, image=image, grid=self.grid.crop(box), body=self.body[box], depth=self.depth[box])
 
+    def magnified(self, zoom: float) -> Scan:
+        """On a finer grid, with the same `spacing`, so that to the maths everything is larger."""
+        grid = self.grid.respaced(np.divide(self.grid.spacing, zoom).tolist())
+        *image, depth = (Volume(values, self.grid).on(grid).data for values in (*self.image, self.depth))
+        body = Volume(self.body, self.grid).on(grid, labels=True).data
+        return replace(self, image=np.stack(image), grid=grid, body=body, depth=depth)
+
 
 @dataclass(frozen=True, eq=False)
 class Example:

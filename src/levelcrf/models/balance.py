@@ -14,7 +14,7 @@ from levelcrf.scene import Evidence
 from levelcrf.settings import EvolveSettings, Tuning
 from levelcrf.solvers.level_set import converge
 from levelcrf.study.metrics import dice
-from levelcrf.volume import Mask
+from levelcrf.volume import Array, Mask
 from levelcrf.work import Progress, in_parallel, part
 
 EDGES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # the mean cost of a face, in log-odds of one voxel
@@ -45,8 +45,8 @@ class Balance:
     def tuning(self) -> Tuning:
         return Tuning(beta=self.beta, bias=self.bias)
 
-    def score(self, trials: Sequence[Trial], progress: Progress) -> float:
-        """The level set's mean Dice, over the voxels whose label is known."""
+    def scores(self, trials: Sequence[Trial], progress: Progress) -> Array:
+        """The level set's Dice in each trial, over the voxels whose label is known."""
 
         def one(trial: Trial) -> float:
             scan, known = trial.example.scan, trial.example.target >= 0
@@ -54,7 +54,7 @@ class Balance:
             start = energy.node > 0 if trial.start is None else trial.start
             return dice(converge(energy, start, SETTINGS).mask & known, trial.truth)
 
-        return float(np.mean(in_parallel(one, trials, progress, "Balancing the terms")))
+        return np.array(in_parallel(one, trials, progress, "Balancing the terms"))
 
 
 def usual_balance(learner: Learner, trials: Sequence[Trial]) -> Balance:
@@ -76,7 +76,7 @@ def choose_balance(
     ladders = {} if learner.as_learned else {"bias": BIASES, "edge_scale": edges}
     if (shape := trials[0].evidence.shape) is not None:
         ladders["beta"] = BETAS[shape.form]
-    search = _Search(start, trials, part(progress, 0, 0.1))
+    search = _Search(replace(start, bias=learner.likely_bias or 0.0), trials, part(progress, 0, 0.1))
     for turn, (name, ladder) in enumerate(ladders.items(), 1):
         here, share = ladder.index(getattr(search.best, name)), part(progress, turn / 5, turn / 5)
         if not search.climb(name, ladder[here + 1 :], share):
@@ -86,20 +86,23 @@ def choose_balance(
     for other in alternatives:
         scale = strength * usual_balance(other, trials).edge_scale
         search.offer(replace(search.best, learner=other, edge_scale=scale), part(progress, 0.9, 0.9))
-    return search.best, search.top
+    return search.best, float(search.top.mean())
 
 
 class _Search:
-    """The best balance so far, and its score."""
+    """The best balance so far, and its score in each trial."""
 
     def __init__(self, start: Balance, trials: Sequence[Trial], progress: Progress) -> None:
-        self.trials, self.best, self.top = trials, start, start.score(trials, progress)
+        self.trials, self.best, self.top = trials, start, start.scores(trials, progress)
 
     def offer(self, candidate: Balance, progress: Progress) -> bool:
         """Keep a balance if it is better, and say whether it was."""
-        score = candidate.score(self.trials, progress)
-        if better := score > self.top + WORTH:
-            self.best, self.top = candidate, score
+        scores = candidate.scores(self.trials, progress)
+        gains = scores - self.top
+        # A start that is known to be good is left only for a gain beyond its standard error.
+        error = 0 if candidate.learner.likely_bias is None else gains.std() / np.sqrt(max(len(gains) - 1, 1))
+        if better := bool(gains.mean() > WORTH + error):
+            self.best, self.top = candidate, scores
         return better
 
     def climb(self, name: str, values: Sequence[float], progress: Progress) -> bool:
@@ -110,6 +113,6 @@ class _Search:
             if self.offer(replace(self.best, **change), progress):
                 moved = True
             # An empty result says nothing of the way to go, and against the paper's edges a small β changes nothing.
-            elif self.top > 0.05 and (moved or not self.best.learner.as_learned):
+            elif self.top.mean() > 0.05 and (moved or not self.best.learner.as_learned):
                 break
         return moved

@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field
 from scipy.special import expit, logit
 
 from levelcrf.features.bank import tones
@@ -24,23 +25,30 @@ from levelcrf.models.reading import RULED_OUT, Reading, Style
 from levelcrf.models.school import STAGES, School
 from levelcrf.scene import Evidence
 from levelcrf.stored import StoredArray
-from levelcrf.volume import Array, Floats
+from levelcrf.volume import Array, Floats, Volume
 from levelcrf.work import Progress, in_parallel, part
 
 LARGE = 200_000  # voxels
+VARIED = 0.2  # where the training structures' sizes vary less than this, no slice is magnified
+SURE_ENOUGH = 0.95  # expected Dice
 LEAST_CHANCE = 0.2  # below this nothing is marked, so that a scan with nothing in it can come out empty
 
 
 class Cascade(Learner):
-    """`influence` tells how much the last stage leans on each feature. `v` has a row for each structure."""
+    """`influence` tells how much the last stage leans on each feature. `v` has a row for each structure.
+
+    `zooms` are the magnifications that a doubtful scan is read at.
+    """
 
     memorises: ClassVar[bool] = True
+    likely_bias: ClassVar[float | None] = 0.5
 
     kind: Literal["cascade"] = "cascade"
     style: Style
     stages: tuple[tuple[Network, ...], ...]
     influence: dict[str, float]
     v: StoredArray
+    zooms: tuple[Annotated[float, Field(ge=1, le=2)], ...] = Field((), max_length=2)
 
     @classmethod
     def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
@@ -60,14 +68,22 @@ class Cascade(Learner):
         last = part(progress, STAGES / (STAGES + 0.5), 1)
         guesses = in_parallel(school.guess, range(len(examples)), last, "Learning the edges")
         v = [_edge_weights(examples, guesses, k, settings.seed) for k in range(syllabus.structures)]
-        self = cls(style=style, stages=tuple(school.stages), influence=school.influence, v=np.array(v, np.float32))
+        sizes = school.variety.sizes
+        zooms = np.exp([0.8 * sizes, 1.6 * sizes]) if scan.grid.planar and style.landmarks and sizes > VARIED else ()
+        stages, weights = tuple(school.stages), np.array(v, np.float32)
+        self = cls(style=style, stages=stages, influence=school.influence, v=weights, zooms=tuple(map(float, zooms)))
         return self, lambda index: self._evidence(examples[index].scan, guesses[index])
 
     def evidence(self, scan: Scan) -> list[Evidence]:
-        reading = Reading(scan, self.style)
-        for networks in self.stages[:-1]:
-            reading = Reading(scan, self.style, reading.query(self.style.large).answer(networks), reading)
-        return self._evidence(scan, reading.query().answer(self.stages[-1]))
+        """A doubtful scan is read again magnified, since small structures are missed most. The surest reading wins."""
+        best = self._odds(scan)
+        for zoom in self.zooms:
+            if (sureness := _sureness(best)) > SURE_ENOUGH:
+                break
+            near = scan.magnified(zoom)
+            odds = np.stack([Volume(values, near.grid).on(scan.grid).data for values in self._odds(near)])
+            best = odds if _sureness(odds) > sureness else best
+        return self._evidence(scan, best)
 
     def weights(self, channels: Sequence[str]) -> list[Weights]:
         names = [*channels, "node potential", "constant"]
@@ -76,6 +92,12 @@ class Cascade(Learner):
     def features(self, scan: Scan) -> dict[str, Callable[[], Array]]:
         bank = Reading(scan, self.style).looks
         return {name: partial(np.array, values) for name, values in zip(bank.names, bank.maps, strict=True)}
+
+    def _odds(self, scan: Scan) -> Floats:
+        reading = Reading(scan, self.style)
+        for networks in self.stages[:-1]:
+            reading = Reading(scan, self.style, reading.query(self.style.large).answer(networks), reading)
+        return reading.query().answer(self.stages[-1])
 
     def _evidence(self, scan: Scan, odds: Floats) -> list[Evidence]:
         return [
@@ -88,9 +110,17 @@ class Cascade(Learner):
 
 def _benefit_of_doubt(node: Floats) -> float:
     """Log-odds to add so that zero gives the best expected Dice, which is at a probability of half that Dice."""
+    return -float(logit(max(_expected_dice(node) / 2, LEAST_CHANCE)))
+
+
+def _expected_dice(node: Floats) -> float:
+    """At the best threshold, if the log-odds are right."""
     chances = np.sort(expit(node[node > RULED_OUT].astype(float)))[::-1]
-    expected = 2 * np.cumsum(chances) / (np.arange(1, len(chances) + 1) + chances.sum())
-    return -float(logit(max(expected.max(initial=0) / 2, LEAST_CHANCE)))
+    return float((2 * np.cumsum(chances) / (np.arange(1, len(chances) + 1) + chances.sum())).max(initial=0))
+
+
+def _sureness(odds: Floats) -> float:
+    return float(np.mean([_expected_dice(node) for node in odds]))
 
 
 def _edge_features(scan: Scan, node: Floats) -> Floats:

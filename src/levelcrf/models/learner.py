@@ -66,11 +66,14 @@ class Learner(Stored):
         Whether it fits its own training scans too well for them to say anything about the balance.
     local
         Whether its node potential knows nothing of shape or place, so that the contour's start matters.
+    likely_bias
+        The bias that suits most tasks, if there is one.
     """
 
     as_learned: ClassVar[bool] = False
     memorises: ClassVar[bool] = False
     local: ClassVar[bool] = False
+    likely_bias: ClassVar[float | None] = None
 
     @classmethod
     def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
