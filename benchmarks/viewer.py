@@ -39,8 +39,8 @@ class Stopwatch:
     def __init__(self, panel: Any) -> None:
         self.panel = panel
         self.canvas = max(panel.window().findChildren(QOpenGLWidget), key=lambda widget: widget.width())
-        self.draws: list[tuple[float, Any]] = []
-        self.canvas.frameSwapped.connect(lambda: self.draws.append((time.perf_counter(), panel.player.frame)))
+        self.draws: list[tuple[float, float]] = []
+        self.canvas.frameSwapped.connect(lambda: self.draws.append((time.perf_counter(), panel.player.place)))
 
     def run(self, action: Callable[[], object], done: Callable[[], object] | None = None) -> float:
         """Do something and wait for all that follows from it. Returns the longest gap in the event loop, in ms."""
@@ -70,7 +70,8 @@ class Stopwatch:
     def playing_rate(self) -> float:
         """Draws a second that show a contour not drawn before."""
         self.run(self.panel.player.replay)
-        first = {id(frame): when for when, frame in reversed(self.draws) if frame is not None and frame.step}
+        began = int(np.argmin([place for _, place in self.draws]))
+        first = {place: when for when, place in reversed(self.draws[began:]) if place}
         return (len(first) - 1) / float(np.ptp(list(first.values())))
 
     def answer(self, bias: float) -> float:
@@ -78,13 +79,13 @@ class Stopwatch:
         self.run(lambda: None)
         step, began = self.panel.player.frame.step, time.perf_counter()
         self.run(lambda: setattr(self.panel.steering.form.controls["bias"], "value", bias))
-        return 1000 * (next(when for when, frame in self.draws if frame.step > step) - began)
+        return 1000 * (next(when for when, place in self.draws if place > step) - began)
 
 
 def measure(watch: Stopwatch, model: Model, case: Case) -> dict[str, str]:
     panel = watch.panel
     panel.workspace.model = model
-    stalls = {"show the scan": watch.run(lambda: panel.scans.show_entry(case))}
+    stalls = {"show a scan with other channels": watch.run(lambda: panel.scans.show_entry(case))}
     shown = panel.workspace.case
     go_to(panel.viewer, shown.grid, np.argwhere(shown.labels).mean(axis=0))
     stalls["first Play"] = watch.run(panel.transport.play_button.click)
@@ -97,6 +98,7 @@ def measure(watch: Stopwatch, model: Model, case: Case) -> dict[str, str]:
     stalls["a slider, with the cut following"] = watch.run(lambda: setattr(smoothness, "value", 3))
     stalls["scrub"] = watch.run(lambda: panel.transport.timeline.setValue(5))
     stalls["sweep β"] = watch.run(panel.sweeping.run_button.click)
+    stalls["show the next scan"] = watch.run(lambda: panel.scans.show_entry(case))
     blank = np.zeros(shown.grid.shape, np.uint8)
     baseline = watch.run(lambda: panel.viewer.add_labels(blank, units=panel.viewer.layers[0].units))
     panel.viewer.layers.pop()

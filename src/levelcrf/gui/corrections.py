@@ -8,7 +8,6 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.utils.notifications import show_info
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import QPushButton, QWidget
@@ -16,6 +15,7 @@ from qtpy.QtWidgets import QPushButton, QWidget
 from levelcrf.gui import layers
 from levelcrf.gui.controls import button, combo, guarded, labelled, row, stack
 from levelcrf.gui.geometry import labels_on
+from levelcrf.gui.tasks import inform
 from levelcrf.gui.workspace import unwrapped
 from levelcrf.volume import Array, Volume
 
@@ -143,7 +143,7 @@ class CorrectionTools(QWidget):
         if within and (piece := island(labels_on(self.result_layer, self._case.grid), at)).any():
             self.paint(np.nonzero(piece), BACKGROUND)
         else:
-            show_info("Nothing is outlined there. Click inside the island.")
+            inform("Nothing is outlined there. Click inside the island.")
 
     def flush(self) -> None:
         """Take in the layer's edits now. napari has no event for undo, and only redraws, so this compares."""

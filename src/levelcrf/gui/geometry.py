@@ -91,15 +91,24 @@ def labels_on(layer: Any, grid: Grid) -> Array:
 
 def slice_in_view(viewer: Any, grid: Grid) -> int:
     """The axial slice of an upright grid that the viewer's slider is at."""
-    height = viewer.dims.point[-3] if viewer.dims.ndim >= 3 else 0
-    index = round((height - placement(grid)["translate"][0]) / grid.spacing[0])
-    return int(np.clip(index, 0, grid.shape[0] - 1))
+    return voxel_in_view(viewer, grid)[0]
+
+
+def voxel_in_view(viewer: Any, grid: Grid) -> list[int]:
+    """The voxel of an upright grid that the viewer's sliders are at."""
+    voxel = np.subtract((0, *viewer.dims.point)[-3:], placement(grid)["translate"]) / grid.spacing
+    return np.rint(voxel).astype(int).clip(0, np.array(grid.shape) - 1).tolist()
 
 
 def go_to(viewer: Any, grid: Grid, index: Sequence[float]) -> None:
     """Move the viewer's sliders to a voxel of an upright grid."""
     point = np.round(index) * grid.spacing + placement(grid)["translate"]
     viewer.dims.set_point(range(viewer.dims.ndim - 3, viewer.dims.ndim), point.tolist())
+
+
+def go_to_most(viewer: Any, grid: Grid, labels: Array) -> None:
+    """Go to the axial slice that holds the most of some labels."""
+    go_to(viewer, grid, [int(np.count_nonzero(labels, axis=(1, 2)).argmax()), *(size // 2 for size in grid.shape[1:])])
 
 
 def case_from_layers(layers: Sequence[Any]) -> Case:

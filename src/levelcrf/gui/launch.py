@@ -10,8 +10,8 @@ import napari
 import numpy as np
 from qtpy.QtWidgets import QApplication
 
-from levelcrf.gui.geometry import go_to
-from levelcrf.gui.layers import TRUTH, find, show_case, warm_up
+from levelcrf.gui.geometry import go_to_most
+from levelcrf.gui.layers import TRUTH, find, ready_to_show, show_case
 from levelcrf.samples import sample, sample_dataset
 
 if TYPE_CHECKING:
@@ -60,15 +60,14 @@ def demo(sample: str) -> None:
 def start_demo(panel: SegmentWidget, name: str) -> None:
     def read(progress: Progress) -> tuple[Dataset, Case]:
         cases = sample_dataset(name, progress)
-        warm_up()
-        return cases, cases[0].upright()
+        return cases, ready_to_show(cases[0])
 
     def show(found: tuple[Dataset, Case]) -> None:
         cases, case = found
         panel.workspace.entries = cases.entries
         show_case(panel.viewer, case)
         find(panel.viewer, TRUTH).visible = False  # it would give the answer away
-        go_to(panel.viewer, case.grid, np.argwhere(np.asarray(case.labels)).mean(axis=0))
+        go_to_most(panel.viewer, case.grid, np.asarray(case.labels))
 
         def learn(progress: Progress) -> Model:
             progress(0, f"Training on {len(cases) - 1} other scans")

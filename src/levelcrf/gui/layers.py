@@ -1,8 +1,8 @@
 """The layers that the plugin makes.
 
 Each has a *role*, any string such as "segment.result". Putting a role again updates its layer, or makes a new one if
-the user has deleted it. They all belong to the scan in use, and go when another is shown. Layers that the user
-opened are never removed. Every layer has three axes, and a picture is one slice.
+the user has deleted it. They all belong to the scan in use, and go or are filled anew when another is shown.
+Layers that the user opened are never removed. Every layer has three axes, and a picture is one slice.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from napari.utils.colormaps import DirectLabelColormap
 
 from levelcrf.case import Case
 from levelcrf.gui.geometry import KEY, Origin, go_to, grid_of, is_length, origin_of, placement
-from levelcrf.gui.geometry import case_from_layers as case_from_layers
 from levelcrf.gui.workspace import unwrapped, workspace
 from levelcrf.study.colours import TRUTH_COLOUR
 from levelcrf.study.contrast import contrast_limits
@@ -34,9 +33,15 @@ EDITED = "levelcrf.edited"
 LayerData = tuple[Array, dict[str, Any], str]
 
 
+def ready_to_show(case: Case) -> Case:
+    """Call in a task, before `show_case`."""
+    _warm_up()
+    return case.upright()
+
+
 @cache
-def warm_up() -> None:
-    """Call in a task before the first scan is shown: napari compiles code for its first Labels layer."""
+def _warm_up() -> None:
+    """napari compiles code for its first Labels layer."""
     Labels(np.eye(2, dtype=np.uint8), colormap=_label_colours({}))
 
 
@@ -47,27 +52,52 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
     """
     viewer, case = unwrapped(viewer), case.upright()
     shared = workspace(viewer)
-    for role, layer in list(shared.layers.items()):
-        if not any(layer is kept for kept in layers):
-            remove(viewer, role)
     images = [layer for layer in layers if isinstance(layer, Image)]
-    if images and _in_place(images[0], case.grid):
+    in_place = bool(images) and _in_place(images[0], case.grid)
+    # Otherwise napari collects garbage and builds its scene anew for every layer that comes or goes.
+    with viewer.layers.batched_update():
+        drawn = {} if in_place else _by_role(case, labels)
+        alike = list(drawn) == [
+            role for role in shared.layers if role.startswith("case.") and find(viewer, role) is not None
+        ]
+        for role, layer in list(shared.layers.items()):
+            again = alike and role in drawn and not layer.metadata.get(EDITED)
+            if not again and not any(layer is kept for kept in layers):
+                remove(viewer, role)
         for layer in viewer.layers:
-            layer.visible &= any(layer is kept for kept in layers) or not isinstance(layer, Image)
-        images[0].visible = True
-    else:
-        for layer in viewer.layers:
-            layer.visible = False
-        for data, style, kind in case_layers(case):
-            if kind == "image":
-                _add(viewer, f"case.channel.{style['metadata'][KEY].channel}", Image, data, case.grid, style)
-            elif labels:
-                style["colormap"] = _label_colours({}, TRUTH_COLOUR)
-                _watch_edits(_add(viewer, TRUTH, Labels, np.array(data), case.grid, style)).contour = 1
-        go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
-        viewer.reset_view()
+            layer.visible &= in_place and (any(layer is kept for kept in layers) or not isinstance(layer, Image))
+        for role, (data, style, _) in drawn.items():
+            _draw_part(viewer, role, data, case.grid, style)
+        if in_place:
+            images[0].visible = True
+        else:
+            go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
+            viewer.reset_view()
     shared.case = case
     return case
+
+
+def _by_role(case: Case, labels: bool) -> dict[str, LayerData]:
+    roles = [*(f"case.channel.{name}" for name in reversed(list(case.channels))), *[TRUTH] * labels]
+    return dict(zip(roles, case_layers(case), strict=False))
+
+
+def _draw_part(viewer: Any, role: str, data: Array, grid: Grid, style: dict[str, Any]) -> None:
+    """The last scan's layer is used again if it is there, which takes napari a fraction of the time of a new one."""
+    layer = find(viewer, role)
+    if layer is None and role == TRUTH:
+        style["colormap"] = _label_colours({}, TRUTH_COLOUR)
+        _watch_edits(_add(viewer, role, Labels, np.array(data), grid, style)).contour = 1
+    elif layer is None:
+        _add(viewer, role, Image, data, grid, style)
+    else:
+        layer.affine, layer.data = np.eye(4), np.array(data) if role == TRUTH else data
+        layer.metadata[KEY], layer.name = style["metadata"][KEY], style["name"]
+        layer.scale, layer.translate, layer.units = style["scale"], style["translate"], style["units"]
+        viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
+        if role != TRUTH:
+            layer.contrast_limits_range = layer.contrast_limits = style["contrast_limits"]
+        layer.visible = style.get("visible", True)
 
 
 def case_layers(case: Case) -> list[LayerData]:
@@ -131,13 +161,13 @@ def remove(viewer: Any, role: str) -> None:
 
 
 def blank(viewer: Any, role: str) -> None:
-    """Empty and hide a role's Labels layer until it is put again, which is quicker than making another."""
+    """Empty a role's Labels layer until it is put again. To hide or remove it, napari builds its scene anew."""
     layer = find(viewer, role)
     if layer is not None and layer.metadata.get(EDITED):
         remove(viewer, role)
     elif layer is not None:
-        layer.visible = False
-        layer.data = np.zeros(layer.data.shape, layer.data.dtype)
+        layer.data[...] = 0
+        layer.refresh(extent=False)
 
 
 def was_deleted(viewer: Any, role: str) -> bool:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import napari
 import numpy as np
 from napari.layers import Image
-from napari.utils.notifications import show_info, show_warning
 from qtpy.QtCore import QEventLoop
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
@@ -20,7 +19,7 @@ from levelcrf.errors import InputError
 from levelcrf.gui.controls import dialogs
 from levelcrf.gui.geometry import KEY, Origin, origin_of, placement
 from levelcrf.gui.layers import LayerData, case_layers
-from levelcrf.gui.tasks import Tasks, plain
+from levelcrf.gui.tasks import Tasks, inform, warn
 from levelcrf.io.dataset import case_from_files, load_dataset
 from levelcrf.io.formats import PICTURES, format_of, stem
 from levelcrf.io.masks import read_mask
@@ -62,7 +61,7 @@ def read(path: str | Sequence[str], series: Sequence[str] | None = None) -> list
             return read(path, chosen)
         raise
     for note in notes:
-        show_warning(plain(note))
+        warn(note)
     return layers
 
 
@@ -71,7 +70,7 @@ def open_sample(name: str) -> list[LayerData]:
     if napari.current_viewer() and not dialogs.agree_to_sample(None, name):
         raise InputError("The sample was not downloaded.")
     case = _patiently("Opening the sample", lambda progress: sample_dataset(name, progress)[0].upright())
-    show_info(f"{sample(name).description}. {sample(name).terms}")
+    inform(f"{sample(name).description}. {sample(name).terms}")
     return case_layers(case)
 
 

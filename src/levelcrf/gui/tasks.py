@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from napari.utils.notifications import notification_manager, show_error
+from napari.utils.notifications import notification_manager, show_error, show_info, show_warning
 from qtpy.QtCore import QCoreApplication, QEvent, QObject, QTimer, Signal
 from qtpy.QtWidgets import QMainWindow, QWidget
 
@@ -19,12 +19,20 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 THREAD_NAME = "levelcrf-task"
-POLL_MS = 8
+POLL_MS = 4
 
 
 def plain(text: str) -> str:
     """Text for a notification, which would render a tag in a file's name. A space of no width breaks the tag."""
     return text.replace("<", "<\u200b")
+
+
+def inform(text: str) -> None:
+    show_info(plain(text))
+
+
+def warn(text: str) -> None:
+    show_warning(plain(text))
 
 
 def notify(error: BaseException) -> None:

@@ -2,13 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from levelcrf.volume import Array, Floats, Grid, Volume, bounding_box
 
 LEAST_SLOPE = 0.02
+REACH = 4  # voxels from the contour that a line is drawn from
 FAR = 1e3  # millimetres outside
 MESH_VOXELS = 150_000  # marching cubes holds the interpreter's lock, so a larger box is sampled more coarsely
+
+
+class Contour:
+    """A contour to draw. Only the slice in view is worked out, and the last one is kept.
+
+    `phi` may be a solver's front, which is infinite away from the contour, if `spacing` is the solver's.
+    """
+
+    def __init__(self, phi: Volume, spacing: Sequence[float] | None = None) -> None:
+        self.phi, self._spacing = phi, spacing
+        self._kept: tuple[Grid, Floats] | None = None
+
+    def on(self, plane: Grid) -> Floats:
+        """See `distance_in_plane`."""
+        if self._kept is None or not self._kept[0].matches(plane):
+            self._kept = plane, distance_in_plane(self._near(plane), plane)
+        return self._kept[1]
+
+    def _near(self, plane: Grid) -> Volume:
+        if self._spacing is None:
+            return self.phi
+        from levelcrf.solvers.distance import spread  # it loads numba, which a window should not wait for
+        from levelcrf.solvers.lattice import spans
+
+        slab = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in self.phi.grid.under(plane))
+        steps = spans(self.phi.grid.shape, self._spacing)
+        reach = max(REACH * min(steps), max(steps))
+        return Volume(spread(np.ascontiguousarray(self.phi.data[slab]), self._spacing, reach), self.phi.grid.crop(slab))
 
 
 def distance_in_plane(phi: Volume, plane: Grid) -> Floats:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from bisect import bisect_right
@@ -40,8 +39,6 @@ class Frame:
 
     Attributes
     ----------
-    place
-        Where `phis` are: at `step`, or less than a step before it.
     readings
         One for each step so far, those after this one included.
     settled
@@ -49,12 +46,14 @@ class Frame:
     """
 
     step: int
-    place: float
     scene: Scene
     states: tuple[State, ...]
-    phis: tuple[Floats, ...]
     readings: tuple[Reading, ...]
     settled: bool
+
+    @property
+    def phis(self) -> tuple[Floats, ...]:
+        return tuple(state.phi for state in self.states)
 
 
 class Run:
@@ -80,7 +79,6 @@ class Run:
         self._target = None if target is None else Volume(target, scene.case.grid).on(scene.grid, labels=True).data
         self._timelines = [Timeline(max_bytes // len(starts)) for _ in starts]
         self._readings: list[Reading] = []
-        self._near: dict[int, tuple[State, ...]] = {}
         self._begin(scene, settings, starts)
 
     @property
@@ -100,26 +98,24 @@ class Run:
             del self._readings[step:]
             self._begin(scene, settings, states)
 
-    def frame(self, place: float, progress: Progress = quiet) -> Frame:
-        """The contours at a step, which is worked out if it is new. A place past the end gives the end.
-
-        Between two steps it gives the later one, with Φ on its way there from the earlier.
-        """
+    def work_ahead(self, seconds: float) -> None:
+        """Work out further steps for about so long."""
+        until = time.monotonic() + seconds
         with self._lock:
-            while self.last < place and self._moving:
+            while self._moving and time.monotonic() < until:
+                self._advance()
+
+    def frame(self, step: int, progress: Progress = quiet) -> Frame:
+        """The contours at a step, which is worked out if it is new. A step past the end gives the end."""
+        with self._lock:
+            while self.last < step and self._moving:
                 progress(0, "")
                 self._advance()
-            place = min(place, self.last)
-            step = math.ceil(place)
-            near = range(math.floor(place), step + 1)
-            self._near = {one: self._near.get(one) or self._states_at(one) for one in near}
-            phis = tuple(
-                after.phi if after is before else after.phi + np.float32(step - place) * (before.phi - after.phi)
-                for before, after in zip(self._near[near[0]], self._near[step], strict=True)
-            )
+            step = min(step, self.last)
             scene = replace(self._scene, structures=self._readings[step].structures)
-            settled = place == self.last and not self._moving
-            return Frame(step, place, scene, self._near[step], phis, tuple(self._readings), settled)
+            return Frame(
+                step, scene, self._states_at(step), tuple(self._readings), step == self.last and not self._moving
+            )
 
     def _begin(self, scene: Scene, settings: EvolveSettings, starts: Sequence[Mask | State]) -> None:
         self._scene, self._settings = scene, settings
@@ -128,7 +124,6 @@ class Run:
             index: evolve(scene.energy(index), start, settings) for index, start in enumerate(starts)
         }
         self._now: dict[int, State] = {}
-        self._near = {}
         self._advance()
 
     def _advance(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from psygnal import Signal
@@ -14,9 +14,9 @@ from levelcrf.errors import InputError
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Panel, guarded
 from levelcrf.gui.corrections import CorrectionTools
-from levelcrf.gui.geometry import go_to, placement
+from levelcrf.gui.geometry import go_to, go_to_most, voxel_in_view
 from levelcrf.gui.tasks import notify
-from levelcrf.volume import Array, Grid, Volume
+from levelcrf.volume import Array, Volume
 
 if TYPE_CHECKING:
     from levelcrf.annotate.live import Learner, Lesson, Preview, Start
@@ -66,7 +66,7 @@ class Easel:
         labels = np.zeros(case.grid.shape, np.uint8) if sheet.start is None else sheet.start.labels.copy()
         self._show(labels)
         if labels.any():
-            go_to(self._panel.viewer, case.grid, _fullest(labels))
+            go_to_most(self._panel.viewer, case.grid, labels)
         self.restructure()
         self.tools.use("inside")
 
@@ -131,11 +131,8 @@ class Easel:
         if not as_painted:
             return self.when_current(lambda preview: fill(preview.labels[box]))
         self.tools.flush()
-        fill(
-            (np.zeros(self.opened().case.grid.shape, np.uint8) if self.tools.strokes is None else self.tools.strokes)[
-                box
-            ]
-        )
+        strokes = self.tools.strokes
+        fill(np.zeros(self.opened().case.grid.crop(box).shape, np.uint8) if strokes is None else strokes[box])
 
     def go_to_doubt(self) -> None:
         from levelcrf.annotate.live import most_useful_slice
@@ -144,7 +141,7 @@ class Easel:
 
         def go(preview: Preview) -> None:
             axis, _ = self._in_view()
-            voxel = _voxel_in_view(viewer, grid)
+            voxel = voxel_in_view(viewer, grid)
             voxel[axis] = most_useful_slice(preview.doubt, grid, axis)
             go_to(viewer, grid, voxel)
 
@@ -164,7 +161,7 @@ class Easel:
         """The axis that the viewer looks along, and the slice."""
         viewer, grid = self._panel.viewer, self.opened().case.grid
         axis = next(axis for axis in range(3) if axis + viewer.dims.ndim - 3 not in viewer.dims.order[-2:])
-        return axis, _voxel_in_view(viewer, grid)[axis]
+        return axis, voxel_in_view(viewer, grid)[axis]
 
     def _case_changed(self) -> None:
         if self.sheet is not None and self._panel.workspace.case is not self.sheet.case:
@@ -255,13 +252,3 @@ def _save_all(sheets: list[Sheet], _: Progress | None = None) -> list[Sheet]:
     for sheet in sheets:
         sheet.save()
     return sheets
-
-
-def _voxel_in_view(viewer: Any, grid: Grid) -> list[int]:
-    voxel = np.subtract(viewer.dims.point[-3:], placement(grid)["translate"]) / grid.spacing
-    return np.rint(voxel).astype(int).clip(0, np.array(grid.shape) - 1).tolist()
-
-
-def _fullest(labels: Array) -> list[int]:
-    """A voxel of the axial slice that holds the most."""
-    return [int(np.count_nonzero(labels, axis=(1, 2)).argmax()), *(size // 2 for size in labels.shape[1:])]

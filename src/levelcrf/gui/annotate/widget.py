@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from napari.utils.notifications import show_info
 from qtpy.QtWidgets import QCheckBox, QWidget
 
 from levelcrf.errors import InputError
@@ -34,6 +33,8 @@ from levelcrf.gui.controls import (
 )
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.geometry import case_from_layers
+from levelcrf.gui.layers import ready_to_show
+from levelcrf.gui.tasks import inform
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.settings import Preset
 from levelcrf.volume import Volume
@@ -230,11 +231,15 @@ class AnnotateWidget(Panel):
             name = choose(progress)
             for sheet in unsaved:  # it may be the very scan that is read next
                 sheet.save()
-            return None if name is None else Sheet.open(project, name, progress)
+            if name is None:
+                return None
+            opened = Sheet.open(project, name, progress)
+            ready_to_show(opened.case)
+            return opened
 
         def show(sheet: Sheet | None) -> None:
             if sheet is None:
-                show_info("Every other scan of the project is finished.")
+                inform("Every other scan of the project is finished.")
             elif easel.sheet is None or easel.sheet.case.name != sheet.case.name:
                 self.tasks.cancel("start")
                 easel.put(sheet)

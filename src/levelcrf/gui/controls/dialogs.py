@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari.utils.history import get_open_history, update_open_history
-from napari.utils.notifications import show_info
 from qtpy.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QDoubleSpinBox, QFileDialog, QFormLayout, QWidget
 
 from levelcrf.case import Case
 from levelcrf.gui.controls.basics import WIDTH, Note, Panel, combo, stack
-from levelcrf.gui.tasks import plain
+from levelcrf.gui.tasks import inform
 from levelcrf.samples import SAMPLES
 from levelcrf.volume import Volume
 
@@ -142,7 +141,7 @@ def save_mask(panel: Panel, labels: Volume, case: Case, structures: Sequence[Str
 
         write_mask(path, kept, case.source, structures)
 
-    panel.tasks.run(f"save {path}", write, lambda _: show_info(plain(f"Saved {path.name}.")))
+    panel.tasks.run(f"save {path}", write, lambda _: inform(f"Saved {path.name}."))
 
 
 def _remembered(name: str) -> Path | None:

@@ -209,12 +209,14 @@ class ScanPicker(QWidget):
 
     def show_entry(self, entry: Entry) -> None:
         show = partial(layers.show_case, self._panel.viewer, labels=self._labels)
-        self._panel.tasks.run("scan", lambda _: _to_show(entry.load()), show, failed=self._failed)
+        self._panel.tasks.run("scan", lambda _: layers.ready_to_show(entry.load()), show, failed=self._failed)
 
     def use_layers(self, chosen: Sequence[Any]) -> None:
         """Take Image layers as the channels of a scan, with a Labels layer as its labels."""
         show = partial(layers.show_case, self._panel.viewer, layers=chosen)
-        self._panel.tasks.run("scan", lambda _: _to_show(case_from_layers(chosen)), show, failed=self._failed)
+        self._panel.tasks.run(
+            "scan", lambda _: layers.ready_to_show(case_from_layers(chosen)), show, failed=self._failed
+        )
 
     def _listed(self, entries: Sequence[Entry]) -> None:
         self._panel.workspace.entries = entries
@@ -267,11 +269,6 @@ class ScanPicker(QWidget):
         self.choice.setCurrentIndex(names.index(shared.case.name) if shared.case else -1)
         self.notes.say(*(shared.case.notes if shared.case else ()))
         self.spacing_button.setVisible(shared.case is not None and not shared.case.grid.measured)
-
-
-def _to_show(case: Case) -> Case:
-    layers.warm_up()
-    return case.upright()
 
 
 def ask_layers(panel: Panel) -> list[Any]:

@@ -100,7 +100,7 @@ class Desk:
 
         def read(progress: Progress) -> tuple[Chart, Review | None]:
             progress(0, f"Opening {name}")
-            chart = worklist.chart(entry.load(), level)
+            chart = worklist.chart(layers.ready_to_show(entry.load()), level)
             _ = chart.focus  # worked out here, and not on the window's thread
             return chart, chart.review and self.store.earlier(chart.review)
 

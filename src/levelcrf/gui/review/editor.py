@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.utils.notifications import show_warning
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QWidget
 
@@ -14,6 +13,7 @@ from levelcrf.gui.controls import Note, button, row, stack
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.corrections import CorrectionTools
 from levelcrf.gui.review.desk import Desk
+from levelcrf.gui.tasks import warn
 from levelcrf.study.review.mending import Mender
 from levelcrf.study.review.record import Runs
 from levelcrf.volume import Volume
@@ -100,7 +100,7 @@ class Editor(QWidget):
         if (painted := Runs.of(labels)) == review.labels:
             return
         if stray := set(painted.values) - set(known):
-            show_warning(f"Label {min(stray)} stands for no structure here, so that paint was taken back.")
+            warn(f"Label {min(stray)} stands for no structure here, so that paint was taken back.")
             np.copyto(labels, review.labels.array(), where=~np.isin(labels, known))
             self.layer.selected_label = known[1]
             self.layer.refresh()

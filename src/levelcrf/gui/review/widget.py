@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from napari.utils.notifications import show_info, show_warning
 from qtpy.QtWidgets import QWidget
 
 from levelcrf.gui.controls import (
@@ -25,6 +24,7 @@ from levelcrf.gui.review.editor import Editor
 from levelcrf.gui.review.numbers import Numbers
 from levelcrf.gui.review.view import View
 from levelcrf.gui.review.worklist import Cases
+from levelcrf.gui.tasks import inform, warn
 
 if TYPE_CHECKING:
     from levelcrf.study.cohort import Outcome
@@ -84,7 +84,7 @@ class ReviewWidget(Panel):
 
             write_report(path, chart, model_name)
 
-        self.tasks.run(f"save {path}", write, lambda _: show_info(f"Saved {path.name}. Open it in a browser."))
+        self.tasks.run(f"save {path}", write, lambda _: inform(f"Saved {path.name}. Open it in a browser."))
 
     def _export(self) -> None:
         worklist, model_name = self.desk.worklist, self.desk.model_name
@@ -101,6 +101,6 @@ class ReviewWidget(Panel):
         def written(outcomes: list[Outcome[Reported]]) -> None:
             errors = [outcome.error for outcome in outcomes if outcome.error]
             said = f"Exported {len(outcomes) - len(errors)} of {len(outcomes)} cases to {folder.name}."
-            show_warning(f"{said} The table lists the others. {errors[0]}") if errors else show_info(said)
+            warn(f"{said} The table lists the others. {errors[0]}") if errors else inform(said)
 
         self.tasks.run("export", write, written)

@@ -40,11 +40,13 @@ class Curves(QWidget):
         super().__init__()
         self.series: Mapping[str, Sequence[float]] = {}
         self._step = 0
+        self.setFixedHeight(0)
 
     def plot(self, series: Mapping[str, Sequence[float]], step: int) -> None:
-        self.series, self._step = series, step
-        self.setFixedHeight(ROW * len(series))
-        self.update()
+        if series or self.series:
+            self.series, self._step = series, step
+            self.setFixedHeight(ROW * len(series))
+            self.update()
 
     def paintEvent(self, event: Any) -> None:
         painter = QPainter(self)

@@ -109,6 +109,7 @@ class Comparison(QWidget):
 
         def put(differ: Volume) -> None:
             layer = layers.put_labels(viewer, DISAGREEMENT, differ, "disagreement", {1: DISAGREEMENT_COLOUR})
-            layer.visible = viewer.dims.ndisplay == 2
+            if viewer.dims.ndisplay == 3:
+                layer.visible = False
 
         self._panel.tasks.run("disagreement", work, put)

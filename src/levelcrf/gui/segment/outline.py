@@ -11,8 +11,8 @@ from napari.utils.colormaps import Colormap
 
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Panel
-from levelcrf.study.contour import FAR, distance_in_plane
-from levelcrf.volume import Array, Grid, Volume
+from levelcrf.study.contour import FAR, REACH, Contour
+from levelcrf.volume import Array, Grid
 
 HALF_WIDTH = 3.0  # screen pixels, with the dark edge that sets the line off from bright tissue
 
@@ -20,13 +20,13 @@ Mesh = tuple[Array, Array]
 
 
 class Slices:
-    """Stands in for an array of distances to the contour. Only the slice that napari asks for is worked out."""
+    """Stands in for an array of distances to the contour. It is `share` of the way there from `before`."""
 
     dtype = np.dtype(np.float32)
     ndim = 3
 
-    def __init__(self, phi: Volume, grid: Grid) -> None:
-        self.phi, self.grid = phi, grid
+    def __init__(self, contour: Contour, grid: Grid) -> None:
+        self.contour, self.before, self.share, self.grid = contour, contour, 1.0, grid
         self.shape, self.size = grid.shape, int(np.prod(grid.shape))
 
     def __getitem__(self, key: Any) -> Array:
@@ -35,11 +35,13 @@ class Slices:
         plane = self.grid.crop(box)
         # On a switch to 3D napari asks for everything, just before the line gives way to the surface.
         wanted = min(plane.shape) == 1
-        values = distance_in_plane(self.phi, plane) if wanted else np.broadcast_to(np.float32(-FAR), plane.shape)
+        values = self.contour.on(plane) if wanted else np.broadcast_to(np.float32(-FAR), plane.shape)
+        if wanted and self.share < 1:
+            values = _between(self.before.on(plane), values, self.share, REACH * min(self.contour.phi.grid.spacing[1:]))
         return values[tuple(slice(None) if isinstance(part, slice) else 0 for part in parts)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.phi.on(self.grid).data, dtype)
+        return np.stack([self[level] for level in range(self.shape[0])], dtype=dtype)
 
 
 class Outline:
@@ -54,22 +56,30 @@ class Outline:
         """The line or the surface, whichever the view calls for."""
         return layers.find(self._viewer, self._surface if self._viewer.dims.ndisplay == 3 else self._line)
 
-    def draw(self, phi: Volume, case: Grid, name: str, colour: str, mesh: Mesh | None = None) -> None:
-        """Show Φ's zero level on the case's upright grid. In 3D that takes its `mesh`."""
-        layer = self.layer
+    def draw(
+        self, contour: Contour, case: Grid, name: str, colour: str, mesh: Mesh | None = None, share: float = 1
+    ) -> None:
+        """Show a contour on the case's upright grid. In 3D that takes its `mesh`."""
+        layer, phi = self.layer, contour.phi
         if self._viewer.dims.ndisplay == 3:
             if mesh is not None and layer is None:
                 style = {"colormap": Colormap([colour, colour]), "shading": "smooth", "blending": "opaque"}
                 layers.put_layer(self._viewer, self._surface, Surface, mesh, phi.grid, f"{name} (3D)", **style)
             elif mesh is not None:
                 layer.data = mesh
-        elif layer is None or layer.data.phi.grid is not phi.grid:
+        elif layer is None or layer.data.contour.phi.grid is not phi.grid:
             grid = case.crop(case.under(phi.grid))
             style = {"colormap": _line_colours(colour), "interpolation2d": "linear", "contrast_limits": (-1, 1)}
-            layers.put_layer(self._viewer, self._line, Image, Slices(phi, grid), grid, name, rgb=False, **style)
+            layers.put_layer(self._viewer, self._line, Image, Slices(contour, grid), grid, name, rgb=False, **style)
             self.follow_zoom()
         else:
-            layer.data.phi = phi
+            layer.data.before, layer.data.contour = layer.data.contour, contour
+            self.glide(share)
+
+    def glide(self, share: float) -> None:
+        """Show the line part of the way from the contour that was drawn before."""
+        if (layer := layers.find(self._viewer, self._line)) is not None:
+            layer.data.share = share
             layer.refresh(thumbnail=False, highlight=False, extent=False)
 
     def follow_zoom(self) -> None:
@@ -89,6 +99,12 @@ class Outline:
     def clear(self) -> None:
         layers.remove(self._viewer, self._line)
         layers.remove(self._viewer, self._surface)
+
+
+def _between(before: Array, after: Array, share: float, reach: float) -> Array:
+    """Beyond `reach` the values are no distances, and would outweigh those that are."""
+    mixed = (1 - share) * before.clip(-reach, reach) + share * after.clip(-reach, reach)
+    return np.where(np.abs(mixed) < 0.95 * reach, mixed, FAR * mixed)
 
 
 def _line_colours(colour: str) -> Colormap:

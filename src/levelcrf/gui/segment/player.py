@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from psygnal import Signal
 from qtpy.QtCore import QElapsedTimer, Qt, QTimer
@@ -14,7 +14,7 @@ from levelcrf.gui.segment.bench import LEVEL_SET, Bench
 from levelcrf.gui.segment.outline import Mesh, Outline
 from levelcrf.gui.tasks import notify
 from levelcrf.settings import EvolveSettings, Start
-from levelcrf.study.contour import surface
+from levelcrf.study.contour import Contour, surface
 from levelcrf.volume import Array, Volume
 
 if TYPE_CHECKING:
@@ -23,10 +23,20 @@ if TYPE_CHECKING:
     from levelcrf.work import Progress
 
 USUAL_SPEED = 16.0  # steps a second
-FRAME_MS = 25
+FRAME_MS = 16
+HEAD_START = 0.2  # seconds for the solver before a run plays, since it is slow while Qt holds the interpreter's lock
 SLOWEST_FRAME_MS = 80  # where frames take longer, the run slows down and does not jump
 
-Drawn = tuple["Run", "Frame", list[Mesh | None]]
+Terms = tuple[object, EvolveSettings]
+
+
+class Drawn(NamedTuple):
+    """A frame that is ready to show, and the scene and settings that it was asked for under."""
+
+    run: Run
+    frame: Frame
+    meshes: list[Mesh | None]
+    asked: Terms
 
 
 class Player:
@@ -38,6 +48,11 @@ class Player:
     ----------
     start
         Asked, as each run begins, where from: "outline", "prior" or a painting on the case's grid.
+
+    Attributes
+    ----------
+    place
+        The step that the line is drawn at. While playing, it glides up to that of `frame`.
     """
 
     moved = Signal()
@@ -53,11 +68,12 @@ class Player:
         self.settings = EvolveSettings()
         self.speed = USUAL_SPEED
         self._wanted: int | None = None
-        self._asked: tuple[object, EvolveSettings] = (None, self.settings)
+        self._asked: Terms = (None, self.settings)
         self._outlines: list[Outline] = []
-        self._since_frame, self._since_shown = QElapsedTimer(), QElapsedTimer()
-        self._since_frame.start()
-        self._since_shown.start()
+        self.place = 0.0
+        self._left = 0  # the step that the line is gliding from
+        self._next: Drawn | None = None
+        self._since_tick = QElapsedTimer()
         self._clock = QTimer(self._panel)
         self._clock.setTimerType(Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
@@ -115,20 +131,22 @@ class Player:
 
     def _play(self, anew: bool = False) -> None:
         if anew or self.frame is None or self.frame.settled or self.frame.step == 0:
-            self._begin()
+            self._begin(HEAD_START)
+        self._withdraw_result()
         self._go()
 
     def _go(self) -> None:
-        self.playing = True
+        self.playing, self._next = True, None
+        self._since_tick.start()
         self._clock.start()
-        self._withdraw_result()
+        self._keep_ahead()
         self.moved.emit()
 
     def _stop(self) -> None:
-        self.playing, self._wanted = False, None
+        self.playing, self._wanted, self._next = False, None, None
         self._clock.stop()
 
-    def _begin(self) -> None:
+    def _begin(self, head_start: float = 0) -> None:
         scene, settings, target, start = self._bench.prepared(), self.settings, self._bench.target, self.start()
 
         def begin() -> Run:
@@ -137,9 +155,11 @@ class Player:
             starts = [scene.start(index, start) for index in range(len(scene.structures))]
             if not any(mask.any() for mask in starts) and not isinstance(start, str):
                 raise InputError("Nothing is painted over the scan in the start layer.")
-            return Run(scene, starts, settings, target)
+            run = Run(scene, starts, settings, target)
+            run.work_ahead(head_start)
+            return run
 
-        self.run = self.frame = self._wanted = None
+        self.run = self.frame = self._wanted = self._next = None
         self._withdraw_result()
         self._submit(begin, 0)
 
@@ -147,60 +167,100 @@ class Player:
         if self.frame is None:
             return
         if self.frame.settled or self.playing:
-            self._tick()  # first, so that the solver works while the layers are being changed
+            # The old result goes a frame later. napari takes as long to hide it as the solver does to answer.
+            self._panel.tasks.cancel("result")
             self._go()
         else:
             self._ask(self.frame.step)
 
     def _tick(self) -> None:
-        self._ask(-1)
+        """Glide towards the frame in hand, and take up the next when it is due. The solver keeps one frame ahead."""
+        if self.frame is None:
+            return
+        due = self.place + self.speed * min(self._since_tick.restart(), SLOWEST_FRAME_MS) / 1000
+        if self._next is not None and due > self.frame.step:
+            self._show(self._next, due)
+            self._withdraw_result()
+        elif self.place < self.frame.step:
+            self.place = min(due, self.frame.step)
+            for outline in self._outlines:
+                outline.glide(self._share)
+            self._withdraw_result()
+        self._keep_ahead()
+
+    def _keep_ahead(self) -> None:
+        if not self.playing or (frame := self.frame) is None:
+            return
+        if frame.settled and self._current:
+            if self.place == frame.step:
+                self._stop()
+                self._rest()
+        elif self._next is None and not self._panel.tasks.busy("run"):
+            self._ask(frame.step + (max(round(self.speed * SLOWEST_FRAME_MS / 2000), 1) if self._current else 1))
+
+    @property
+    def _share(self) -> float:
+        """How far the line has come from the frame before."""
+        return (
+            (self.place - self._left) / (self.frame.step - self._left)
+            if self.frame and self.place < self.frame.step
+            else 1
+        )
 
     def _ask(self, step: int) -> None:
-        """Ask for a step, or with -1 for the next frame. While one is on its way, only the latest wish waits."""
+        """Ask for a step. While one is on its way, only the latest wish waits."""
         self._wanted = step
         if self.run is None or self.frame is None or self._panel.tasks.busy("run"):
             return
         run, scene, settings, shown = self.run, self._bench.prepared(), self.settings, self.frame.step
-        # A change shows from the step after it, so leave out the glide up to that.
-        place = self.frame.place if self._current else shown
 
         def steered() -> Run:
             run.steer(scene, settings, shown)
             return run
 
-        passed = min(self._since_frame.restart(), SLOWEST_FRAME_MS) / 1000
         self._wanted = None
-        self._submit(steered, place + self.speed * passed if step < 0 else step)
+        self._submit(steered, step)
 
-    def _submit(self, get_run: Callable[[], Run], place: float) -> None:
+    def _submit(self, get_run: Callable[[], Run], step: int) -> None:
         solid = self._panel.viewer.dims.ndisplay == 3
+        asked = self._bench.scene, self.settings
 
         def work(progress: Progress) -> Drawn:
             run = get_run()
-            frame = run.frame(place, progress)
-            return run, frame, [surface(phi) if solid else None for phi in frame.phis]
+            frame = run.frame(step, progress)
+            return Drawn(run, frame, [surface(state.phi) if solid else None for state in frame.states], asked)
 
-        asked = self._bench.scene, self.settings
-        self._panel.tasks.run("run", work, partial(self._show, asked), failed=self._failed)
+        self._panel.tasks.run("run", work, self._arrived, failed=self._failed)
 
-    def _show(self, asked: tuple[object, EvolveSettings], drawn: Drawn) -> None:
-        self.run, self.frame, meshes = drawn
-        frame, scene = self.frame, self.frame.scene
-        self._asked = asked
-        if frame.settled and self._current and self.playing:
-            self._stop()
-        behind = self._since_shown.restart() > 1.3 * FRAME_MS
-        if self._wanted is not None:
-            self._ask(self._wanted)
-        elif self.playing and behind:  # drawing is slow, so work out the next frame meanwhile
-            self._tick()
-        elif not self._current and not self.playing:
-            self._ask(frame.step)
-        self._outlines = [Outline(self._panel, f"segment.contour.{index}") for index in range(len(meshes))]
-        for outline, structure, phi, mesh in zip(self._outlines, scene.structures, frame.phis, meshes, strict=True):
-            name = "contour" if len(meshes) == 1 else f"contour: {structure.name}"
-            outline.draw(Volume(phi, scene.grid), scene.case.grid, name, structure.colour, mesh)
-        self._rest()
+    def _arrived(self, drawn: Drawn) -> None:
+        if not self.playing:
+            self._show(drawn, drawn.frame.step)
+            if self._wanted is not None or not self._current:
+                self._ask(drawn.frame.step if self._wanted is None else self._wanted)
+            else:
+                self._rest()
+        elif self.frame is None or drawn.asked != self._asked:
+            # The answer to a change does not wait for the glide, and is on screen before the solver goes on.
+            self._show(drawn, self.frame.step + self.speed * SLOWEST_FRAME_MS / 2000 if self.frame else 0)
+            self._clock.start()
+        else:
+            self._next = drawn if self._current else None
+            if self.place == self.frame.step or self._next is None:
+                self._tick()
+
+    def _show(self, drawn: Drawn, place: float) -> None:
+        self._left = self.frame.step if self.frame else 0
+        self.run, self.frame, self._asked, self._next = drawn.run, drawn.frame, drawn.asked, None
+        scene = drawn.frame.scene
+        self.place = min(place, drawn.frame.step)
+        self._outlines = [Outline(self._panel, f"segment.contour.{index}") for index in range(len(drawn.meshes))]
+        for outline, structure, state, mesh in zip(
+            self._outlines, scene.structures, drawn.frame.states, drawn.meshes, strict=True
+        ):
+            name = "contour" if len(drawn.meshes) == 1 else f"contour: {structure.name}"
+            contour = Contour(Volume(state.front, scene.grid), state.spacing)
+            outline.draw(contour, scene.case.grid, name, structure.colour, mesh, self._share)
+        self.moved.emit()
 
     def _rest(self) -> None:
         """Once nothing more is on its way, make the frame in view the level set's result."""

@@ -18,6 +18,7 @@ from levelcrf.gui.segment.bench import Bench
 from levelcrf.gui.segment.outline import Outline
 from levelcrf.gui.segment.player import Player
 from levelcrf.settings import Settings
+from levelcrf.study.contour import Contour
 from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ class PriorTools(QWidget):
         if lying != self._drawn and not self._panel.tasks.busy("prior"):
 
             def draw(phi: Volume) -> None:
-                self.outline.draw(phi, scene.case.grid, "shape prior", COLOUR)
+                self.outline.draw(Contour(phi), scene.case.grid, "shape prior", COLOUR)
                 self.outline.layer.visible = True
                 self._redraw()  # it may have moved meanwhile
 

@@ -118,8 +118,6 @@ class Results(QWidget):
             layers.lower(viewer, layer)
         if not flat:
             self._hidden.append(role_of(name))
-        elif name == LEVEL_SET:
-            layer.visible = True
 
     def _score(self) -> None:
         bench = self._bench

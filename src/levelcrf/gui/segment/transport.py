@@ -41,7 +41,7 @@ class Transport(QWidget):
         self.timeline.valueChanged.connect(player.scrub)
         plain_tip(self.timeline, "Go back to any step. Change a setting there, and Play goes on from it.")
         self.status = QLabel()
-        self.status.setFixedWidth(120)
+        self.status.setFixedSize(120, self.fontMetrics().height() + 6)  # or each step would lay the dock out anew
         self.status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         buttons = row(self.play_button, self.step_button, self.reset_button, self.speed)
         stack(self, labelled("Start", self.start, self.paint_button), buttons, row(self.timeline, self.status))

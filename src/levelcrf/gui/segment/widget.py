@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.utils.notifications import show_info
 
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
@@ -21,7 +20,7 @@ from levelcrf.gui.segment.results import Results
 from levelcrf.gui.segment.steering import PriorSwitch, Steering
 from levelcrf.gui.segment.sweeping import Sweeping
 from levelcrf.gui.segment.transport import Transport
-from levelcrf.gui.tasks import plain
+from levelcrf.gui.tasks import inform
 from levelcrf.settings import EvolveSettings
 from levelcrf.volume import Volume
 
@@ -91,7 +90,7 @@ class SegmentWidget(Panel):
             return
 
         def saved(_: None) -> None:
-            show_info(plain(f"Saved {path.name}. This fresh run ends at the mask that the command line gives."))
+            inform(f"Saved {path.name}. This fresh run ends at the mask that the command line gives.")
             if shared.model is old:
                 shared.use_model(model, path.stem, shared.training)
                 self._fresh_run()
@@ -121,4 +120,4 @@ class SegmentWidget(Panel):
 
             write_gif(path, run, Volume(channel, case.grid), limits, axial, progress)
 
-        self.tasks.run("gif", write, lambda _: show_info(plain(f"Saved {path.name}.")))
+        self.tasks.run("gif", write, lambda _: inform(f"Saved {path.name}."))

@@ -10,15 +10,14 @@ from itertools import count
 from typing import Any
 
 from qtpy.QtCore import Qt, Signal
-from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSizePolicy, QTableWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSizePolicy, QTableWidgetItem, QWidget
 
 from levelcrf.annotate.project import PLAN, Project
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
-from levelcrf.gui.controls import Note, OpenButton, Panel, ProgressRow, Table, button, channels_match, row
-from levelcrf.gui.controls.basics import GAP
-from levelcrf.gui.geometry import go_to
+from levelcrf.gui.controls import Note, OpenButton, Panel, ProgressRow, Table, button, channels_match, row, stack
+from levelcrf.gui.geometry import case_from_layers, go_to_most
 from levelcrf.gui.train.cases import Row, read_rows, usual_channels, verdicts
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.samples import SAMPLES
@@ -56,12 +55,8 @@ class CaseTable(QWidget):
         self.table.itemChanged.connect(self._edited)
         self.table.itemSelectionChanged.connect(self._explain)
         self.problem, self.count = Note(warning=True), Note()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(GAP)
         buttons, progress = row(self.add_button, self.remove_button), ProgressRow(panel.tasks, "scan")
-        for widget in (buttons, self.table, self.problem, self.count, progress):
-            layout.addWidget(widget)
+        stack(self, buttons, self.table, self.problem, self.count, progress)
         self._refresh()
 
     def add(self, entries: Iterable[Entry]) -> None:
@@ -79,7 +74,7 @@ class CaseTable(QWidget):
         self._check()
 
     def add_layers(self, chosen: Sequence[Any]) -> None:
-        self._panel.tasks.run("scan", lambda _: [layers.case_from_layers(chosen)], self.add)
+        self._panel.tasks.run("scan", lambda _: [case_from_layers(chosen)], self.add)
 
     def remove(self) -> None:
         chosen = {index.row() for index in self.table.selectedIndexes()}
@@ -156,12 +151,13 @@ class CaseTable(QWidget):
             self._refresh()
         if column != PATIENT:
             show = partial(_show, self._panel.viewer)
-            self._panel.tasks.run("scan", lambda _: chosen.load().upright(), show, failed=self.add_button.failed)
+            self._panel.tasks.run(
+                "scan", lambda _: layers.ready_to_show(chosen.load()), show, failed=self.add_button.failed
+            )
 
 
 def _show(viewer: Any, case: Case) -> None:
     """Show a case at the slice with the most of its labels."""
     layers.show_case(viewer, case)
     if case.labels is not None and case.labels.any():
-        fullest = int((case.labels != 0).sum(axis=(1, 2)).argmax())
-        go_to(viewer, case.grid, (fullest, case.grid.shape[1] // 2, case.grid.shape[2] // 2))
+        go_to_most(viewer, case.grid, case.labels)

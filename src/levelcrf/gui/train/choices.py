@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QWidget
 
-from levelcrf.gui.controls import Fold, SettingsForm, plain_tip
-from levelcrf.gui.controls.basics import GAP
+from levelcrf.gui.controls import Fold, SettingsForm, plain_tip, stack
 from levelcrf.label_values import parse_structures
 from levelcrf.presets import train_settings
 from levelcrf.settings import Preset, TrainSettings
 
 _MAIN = ("preset", "kind", "paper")
-_EXPERT = ("shape_term", "prior", "symmetry", "landmarks", "oriented", "stretch", "spacing", "folds", "seed")
+_EXPERT = ("shape_term", "prior", "symmetry", "landmarks", "oriented", "brain", "stretch", "spacing", "folds", "seed")
 
 
 class Choices(QWidget):
@@ -45,11 +44,7 @@ class Choices(QWidget):
             rows = form.layout()
             assert isinstance(rows, QFormLayout)
             rows.addRow(title, field)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(GAP)
-        layout.addWidget(self.main)
-        layout.addWidget(Fold("More settings", self.expert))
+        stack(self, self.main, Fold("More settings", self.expert))
         self.main.changed.connect(self._main_changed)
         self.structures.editingFinished.connect(self.changed)
         self.unlabelled.valueChanged.connect(lambda _: self.changed.emit())

@@ -5,13 +5,13 @@ from __future__ import annotations
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from napari.utils.notifications import show_info
 from qtpy.QtGui import QPixmap
 from qtpy.QtWidgets import QLabel
 
 from levelcrf.gui.controls import Fold, Note, Panel, Table, ask_folder, button, combo
 from levelcrf.gui.controls.basics import WIDTH
 from levelcrf.gui.controls.dialogs import ask
+from levelcrf.gui.tasks import inform
 from levelcrf.study.scores import FILES, Evaluation
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class EvaluationFold(Fold):
         there = [name for name in FILES if (folder / name).exists()]
         if not there or ask(self, "Save the results", f"Replace {', '.join(there)}?", {}):
             saved = f"Saved {', '.join(FILES)}."
-            self._panel.tasks.run("save results", lambda _: evaluation.save(folder), lambda _: show_info(saved))
+            self._panel.tasks.run("save results", lambda _: evaluation.save(folder), lambda _: inform(saved))
 
 
 def docked_plot(evaluation: Evaluation) -> bytes:

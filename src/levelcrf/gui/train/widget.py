@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from napari.utils.notifications import show_info
 from qtpy.QtCore import QTimer
 
 from levelcrf.errors import InputError
 from levelcrf.gui.controls import ModelPicker, Note, Panel, ProgressRow, ask_save, button, row
-from levelcrf.gui.tasks import notify
+from levelcrf.gui.tasks import inform, notify
 from levelcrf.gui.train.case_table import CaseTable
 from levelcrf.gui.train.cases import Row, usable_rows
 from levelcrf.gui.train.choices import Choices
@@ -88,7 +87,7 @@ class TrainWidget(Panel):
             return
 
         def saved(_: None) -> None:
-            show_info(f"Saved {path.name}.")
+            inform(f"Saved {path.name}.")
             if shared.model is model:
                 shared.use_model(model, path.stem, shared.training)
 
