@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -52,17 +53,17 @@ _one_blas_thread = _OneBlasThread()
 
 
 def in_parallel(job: Callable[[T], R], items: Iterable[T], progress: Progress = quiet, message: str = "") -> list[R]:
-    """Run `job` on each item in threads, and return the results in order.
+    """Run `job` on each item in threads with the caller's context variables, and return the results in order.
 
     BLAS keeps to one thread meanwhile, which is faster here and makes the sums the same on any number of cores.
     """
-    todo = list(items)
+    todo, context = list(items), copy_context()
     results: list[R] = []
     progress(0, message)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
     with _one_blas_thread:
         try:
-            for result in pool.map(job, todo):
+            for result in pool.map(lambda item: context.copy().run(job, item), todo):
                 results.append(result)
                 progress(len(results) / len(todo), message)
         finally:

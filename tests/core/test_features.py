@@ -78,3 +78,14 @@ def test_shading_is_removed_and_the_lesion_is_not(model, head):
         np.corrcoef(image[clean.scan.body], clean.scan.image[0][clean.scan.body])[0, 1] for image in (before, after)
     ]
     assert likeness[0] < 0.85 < 0.97 < likeness[1]
+
+
+@pytest.mark.parametrize("sigma", [0.7, 3])
+def test_smoothing_a_large_picture_leaves_no_seams(sigma):
+    picture = np.random.default_rng(1).normal(size=(1, 150, 171)).astype(np.float32)
+
+    def blur(values):
+        return ndimage.gaussian_filter(values, (0, sigma, sigma), mode="constant")
+
+    expected = blur(picture) / blur(np.ones_like(picture))
+    np.testing.assert_allclose(smooth(picture, sigma, (1, 1, 1)), expected, atol=2e-3)

@@ -6,7 +6,9 @@ import pytest
 
 from levelcrf.case import Case
 from levelcrf.errors import Cancelled, InputError
+from levelcrf.io.channels import match_channels
 from levelcrf.study import cohort
+from levelcrf.work import in_parallel
 
 CASES = [Case.from_arrays(f"case{n}", {"image": np.full((10, 10), n)}) for n in range(6)]
 
@@ -60,3 +62,13 @@ def test_cases_are_open_together_only_when_they_are_small(monkeypatch, room, tog
 
     outcomes = cohort.run_cohort(job, [Counted(case, open_now) for case in CASES[:2]])
     assert [outcome.result for outcome in outcomes] == ["met" if together else 1] * 2
+
+
+def test_a_worker_uses_the_users_channel_names_in_every_thread():
+    scan = Case.from_arrays("a", {"AX FLAIR": np.zeros((2, 2)), "t1": np.ones((2, 2))})
+
+    def job(case):
+        return in_parallel(lambda _: list(match_channels(case, ["flair", "t1"]).channels), range(2))
+
+    assert cohort._on_worker(job, {"axflair": ["flair"]}, scan).result == [["flair", "t1"]] * 2
+    assert "flair is missing" in cohort.run_cohort(job, [scan])[0].error

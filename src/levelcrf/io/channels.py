@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from levelcrf.io.formats import reading
 FORMAT_VERSION = 1
 Names = dict[str, list[str]]
 """For each name in a scan, the models' names that the user has given it, the latest first."""
+
+LENT: ContextVar[Names | None] = ContextVar("channel names", default=None)
+"""On a cluster's worker, the user's names, in place of that machine's own."""
 
 
 class MissingChannel(InputError):
@@ -40,14 +44,14 @@ class _Remembered(_Versioned):
     channels: Names
 
 
-def match_channels(case: Case, wanted: Sequence[str], remembered: Names | None = None) -> Case:
+def match_channels(case: Case, wanted: Sequence[str]) -> Case:
     """The case with exactly the channels `wanted`, in that order.
 
     Letter case and punctuation are ignored. Other names count only if the user has mapped them, except that a
-    one-channel model takes a one-channel scan of any name. `remembered` stands in for this machine's mappings.
+    one-channel model takes a one-channel scan of any name.
     """
     found = list(case.channels)
-    chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found, remembered)
+    chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found)
     source = case.source
     if source is not None:
         source = replace(source, native=tuple(name for name in wanted if chosen[name] in source.native))
@@ -68,12 +72,12 @@ def remember_channels(mapping: Mapping[str, str]) -> None:
         draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
 
 
-def _choose(case: str, wanted: Sequence[str], found: Sequence[str], remembered: Names | None) -> dict[str, str]:
+def _choose(case: str, wanted: Sequence[str], found: Sequence[str]) -> dict[str, str]:
     chosen = {name: own for name in wanted for own in found if _key(own) == _key(name)}
     chosen |= {name: name for name in wanted if name in found}
     if len(chosen) < len(wanted):
         spare = {_key(own): own for own in found if own not in chosen.values()}
-        for key, targets in reversed((remembered_channels() if remembered is None else remembered).items()):
+        for key, targets in reversed(remembered_channels().items()):
             name = next((name for target in targets for name in wanted if _key(name) == target), None)
             if key in spare and name is not None:
                 chosen.setdefault(name, spare[key])
@@ -98,6 +102,8 @@ def _file() -> Path:
 
 def remembered_channels() -> Names:
     """The mappings kept in the user's config folder."""
+    if (lent := LENT.get()) is not None:
+        return lent
     path = _file()
     if not path.exists():
         return {}

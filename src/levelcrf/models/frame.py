@@ -71,8 +71,9 @@ class Frame(Stored):
         """Choose the frame from a few of the `total` training cases."""
         names = tuple(cases[0].channels)
         cases = [match_channels(case, names).upright() for case in cases]
-        ct = tuple(all(looks_like_ct(_thinned(case).channels[name]) for case in cases) for name in names)
-        glances = [_Glance.at(case, ct) for case in cases]
+        thinned = [_thinned(case) for case in cases]
+        ct = tuple(all(looks_like_ct(thin.channels[name]) for thin in thinned) for name in names)
+        glances = [_Glance.at(thin, ct) for thin in thinned]
         targets = [target_of(case, structures) for case in cases]
         outlined = all(
             glance.holds(Volume(t > 0, c.grid)) for glance, t, c in zip(glances, targets, cases, strict=True)
@@ -118,7 +119,7 @@ class Frame(Stored):
         def placed(part: Grid) -> Grid:
             return replace(part, affine=given.affine @ part.to(case.grid))
 
-        glance = _Glance.at(case, self.ct)
+        glance = _Glance.at(_thinned(case), self.ct)
         outline = glance.body if self.outlined else None
         box = case.grid if outline is None else glance.box(case.grid)
         grid = box.respaced(self.spacing)
@@ -179,7 +180,7 @@ class Frame(Stored):
         """What to multiply the case's lengths by, where only one of it and the model knows its millimetres."""
         if case.grid.measured == self.measured:
             return np.ones(3)
-        box = _Glance.at(case, self.ct).box(case.grid) if self.outlined else case.grid
+        box = _Glance.at(_thinned(case), self.ct).box(case.grid) if self.outlined else case.grid
         ratio = np.divide(self.extent, np.multiply(box.shape, box.spacing))
         in_plane = np.sqrt(ratio[1] * ratio[2])
         return np.array([1 if self.planar else ratio[0], in_plane, in_plane])
@@ -212,8 +213,7 @@ class _Glance:
     body: Volume | None
 
     @classmethod
-    def at(cls, case: Case, ct: Sequence[bool]) -> _Glance:
-        thin = _thinned(case)
+    def at(cls, thin: Case, ct: Sequence[bool]) -> _Glance:
         channels = list(thin.channels.values())
         levels = [Levels.of(channel, hounsfield) for channel, hounsfield in zip(channels, ct, strict=True)]
         body = find_body(channels, levels, thin.grid.spacing)

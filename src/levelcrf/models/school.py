@@ -22,8 +22,8 @@ STEPS = 1600
 HIDDEN = (64, 32)
 WIDE = (96, 48)
 DOZEN = 12  # fewer scans than this are learned in fewer steps
-COPIES = 4  # of each scan, at most
-COPIED_VOXELS = 20_000_000
+COPIES = 3  # of each scan, at most
+COPIED_VOXELS = 14_000_000
 KEPT_BYTES = 600 << 20  # of features kept while a stage learns, so as not to compute them twice
 
 

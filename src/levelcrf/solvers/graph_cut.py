@@ -5,6 +5,7 @@ from __future__ import annotations
 import maxflow
 import numpy as np
 
+from levelcrf.aside import holding_the_lock
 from levelcrf.compiled import inlined, kernel
 from levelcrf.energy import Energy, Regions
 from levelcrf.solvers.decided import decide
@@ -37,7 +38,7 @@ def _cut_voxels(energy: Energy) -> Mask:
     gains, pairs, costs = np.empty(voxels.size), np.empty((3 * voxels.size, 2), np.uint32), np.empty(3 * voxels.size)
     links = _link(grid, node, faces, decided, voxels, number, gains, pairs, costs)
     mask = decided > 0
-    mask[voxels] = _minimum_cut(gains, pairs[:links], costs[:links])
+    mask[voxels] = holding_the_lock(_minimum_cut, gains, pairs[:links], costs[:links])
     return mask.reshape(energy.node.shape)
 
 

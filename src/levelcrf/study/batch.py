@@ -11,7 +11,7 @@ from pathlib import Path
 
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
-from levelcrf.io.channels import Names, match_channels, remembered_channels
+from levelcrf.io.channels import match_channels
 from levelcrf.io.formats import receipt_path
 from levelcrf.io.images import read_image
 from levelcrf.io.masks import mask_suffix, read_mask, write_mask
@@ -56,14 +56,13 @@ class Batch:
     def run(
         self, entries: Sequence[Entry], progress: Progress = quiet, scheduler: str | None = None
     ) -> list[Outcome[Written]]:
-        # A cluster's workers do not have this user's channel names.
-        job = partial(self._segment, self.model.fingerprint, remembered_channels())
+        job = partial(self._segment, self.model.fingerprint)
         return run_cohort(job, entries, progress, "Segmenting", scheduler)
 
-    def _segment(self, fingerprint: str, names: Names, entry: Entry) -> Written:
+    def _segment(self, fingerprint: str, entry: Entry) -> Written:
         with loaded(entry) as case:
             path = self._path(case)
-            case = match_channels(case, self.model.channels, names)
+            case = match_channels(case, self.model.channels)
             sources = [case.source] if case.source else []
             start = read_mask(self.start, case.grid, *sources) if isinstance(self.start, Path) else self.start
             recipe = self._recipe(fingerprint, case, start, path)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from levelcrf.case import Case, Entry
 from levelcrf.errors import Cancelled, InputError
+from levelcrf.io.channels import LENT, Names, remembered_channels
 from levelcrf.work import Progress, in_parallel, quiet
 
 ROOM = 20_000_000  # voxels, over all channels; while more than this are open, no further case is loaded
@@ -85,6 +87,12 @@ def _attempt(job: Callable[[T], R], entry: T) -> Outcome[R]:
         return _failure(entry.name, error)
 
 
+def _on_worker(job: Callable[[T], R], names: Names, entry: T) -> Outcome[R]:
+    context = copy_context()
+    context.run(LENT.set, names)
+    return context.run(_attempt, job, entry)
+
+
 def _failure(name: str, error: Exception) -> Outcome[R]:
     cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     return Outcome(name, error=cause if name in cause else f"{name}: {cause}")
@@ -95,6 +103,7 @@ def _on_cluster(job: Callable[[T], R], entries: Sequence[T], progress: Progress,
         from distributed import Client, as_completed
     except ImportError:
         raise InputError("A cluster needs Dask: install napari-levelcrf[cluster].") from None
+    names = remembered_channels()
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -104,7 +113,9 @@ def _on_cluster(job: Callable[[T], R], entries: Sequence[T], progress: Progress,
         progress(0, "")
         # The job may hold a model, so it travels once. It goes as a task, since scattered data dies with its worker.
         shared = client.submit(lambda: job, pure=False)
-        places = {client.submit(_attempt, shared, entry, pure=False): place for place, entry in enumerate(entries)}
+        places = {
+            client.submit(_on_worker, shared, names, entry, pure=False): place for place, entry in enumerate(entries)
+        }
         for future in as_completed(places, loop=client.loop):
             place = places[future]
             try:

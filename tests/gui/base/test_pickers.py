@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox
 from levelcrf import Case, InputError, Tuning
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Panel, ScanPicker, SettingsForm, Table, channels_match, save_mask
+from levelcrf.gui.geometry import case_from_layers
 from levelcrf.settings import TrainSettings
 from levelcrf.volume import Volume
 
@@ -121,3 +122,22 @@ def test_a_new_layer_leaves_the_brush_with_the_user(viewer):
     viewer.layers["labels (x)"].mode = "paint"
     layers.put_image(viewer, "other", Volume(DATA, case.grid), "other")
     assert (viewer.layers.selection.active.name, viewer.layers.selection.active.mode) == ("labels (x)", "paint")
+
+
+def test_the_next_scan_takes_over_the_layers_but_never_a_painted_one(viewer):
+    first = Case.from_arrays("a", {"ct": np.ones((3, 8, 8))}, (1, 1, 1), np.ones((3, 8, 8), np.uint8))
+    values = np.arange(4 * 6 * 5, dtype=np.int16).reshape(4, 6, 5) + 500
+    second = Case.from_arrays("b", {"ct": values}, (3, 0.5, 0.7), (values % 2).astype(np.uint8))
+    layers.show_case(viewer, first)
+    image, truth = viewer.layers
+    image.affine = np.diag([1, 2, 2, 1.0])
+    layers.show_case(viewer, second)
+    assert list(viewer.layers) == [image, truth]
+    shown = case_from_layers([image, truth])
+    assert (shown.name, shown.grid.matches(second.grid), image.visible, truth.visible) == ("b", True, True, True)
+    assert np.array_equal(shown.channels["ct"], values)
+    assert np.array_equal(shown.labels, second.labels)
+    assert 500 <= image.contrast_limits[0] < image.contrast_limits[1] < 620
+    truth.paint((0, 0, 0), 7)
+    layers.show_case(viewer, first)
+    assert (truth in viewer.layers, truth.data[0, 0, 0]) == (True, 7)

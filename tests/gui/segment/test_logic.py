@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from levelcrf import Grid, InputError, Volume
+from levelcrf import Grid, InputError, Volume, graph_cut
+from levelcrf.aside import Aside, holding_the_lock, sparing_the_window
 from levelcrf.errors import Cancelled
 from levelcrf.models.frame import target_of
 from levelcrf.settings import EvolveSettings
-from levelcrf.study.aside import Aside
 from levelcrf.study.comparison import Result, cut_result, disagreement, node_from_probability, standing, timed_cut
-from levelcrf.study.contour import distance_in_plane, surface
+from levelcrf.study.contour import Contour, distance_in_plane, surface
 from levelcrf.study.metrics import dice
 from levelcrf.study.movie import write_gif
 from levelcrf.study.run import Run
 from levelcrf.study.sweep import held_out_trials, sweep, unseen_trials
-from levelcrf.work import quiet
+from levelcrf.work import in_parallel, quiet
 
 END = 10_000
 
@@ -149,3 +149,25 @@ def test_held_out_cases_are_read_by_models_that_never_saw_them(model, cases, mon
     names = [(trial.scene.case.name, taught[-1]) for trial in held_out_trials(model, cases[:3], 0, quiet)]
     assert len(names) == 3
     assert all(name not in seen and len(seen) == 2 for name, seen in names)
+
+
+def test_a_cut_can_spare_the_window_from_any_thread(model, cases):
+    energy = model.energy(cases[3])
+    with sparing_the_window():
+        (mask, process), _ = in_parallel(lambda _: (graph_cut(energy).mask, holding_the_lock(os.getpid)), range(2))
+    assert process != os.getpid() == holding_the_lock(os.getpid)
+    assert np.array_equal(mask, graph_cut(energy).mask)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_line_drawn_from_the_front_lies_where_phi_puts_it(model, cases, axis):
+    scene = model.prepare(cases[3])
+    state = run_of(scene).frame(1000).states[0]
+    middle = int(np.argwhere(state.mask).mean(axis=0)[axis])
+    plane = scene.grid.crop(tuple(slice(middle, middle + 1) if a == axis else slice(None) for a in range(3)))
+    drawn = Contour(Volume(state.front, scene.grid), state.spacing).on(plane)
+    expected = distance_in_plane(Volume(state.phi, scene.grid), plane)
+    near = np.abs(expected) < 1
+    assert near.any()
+    assert np.array_equal(drawn > 0, expected > 0)
+    np.testing.assert_allclose(drawn[near], expected[near], atol=0.1)

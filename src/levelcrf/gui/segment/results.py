@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
+from levelcrf.aside import Aside
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Note, Table, button, row, save_mask, stack
 from levelcrf.gui.segment.bench import GRAPH_CUT, LEVEL_SET, METHODS, Bench
-from levelcrf.study.aside import Aside
 from levelcrf.study.colours import METHOD_COLOURS
 from levelcrf.volume import Volume
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QTimer
 
+from levelcrf.aside import sparing_the_window
 from levelcrf.errors import InputError
 from levelcrf.gui.controls import ModelPicker, Note, Panel, ProgressRow, ask_save, button, row
 from levelcrf.gui.tasks import inform, notify
@@ -70,7 +71,8 @@ class TrainWidget(Panel):
 
             usable = usable_rows(rows, settings, part(progress, 0, 0.02))
             choices = {name: value for name, value in settings if name != "folds"}
-            evaluation = evaluate(usable, progress=part(progress, 0.02, 1), **choices)
+            with sparing_the_window():
+                evaluation = evaluate(usable, progress=part(progress, 0.02, 1), **choices)
             return evaluation, docked_plot(evaluation)
 
         def scored(done: tuple[Evaluation, bytes]) -> None:

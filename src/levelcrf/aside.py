@@ -9,8 +9,9 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from levelcrf.errors import Cancelled
@@ -57,6 +58,25 @@ class Aside:
                 self._child.kill()
                 with suppress(OSError), self._child:  # leaving it closes the pipes and waits
                     pass
+
+
+_ASIDE: ContextVar[Aside | None] = ContextVar("aside", default=None)
+
+
+@contextmanager
+def sparing_the_window() -> Iterator[None]:
+    """Within this, `holding_the_lock` uses a child process."""
+    token = _ASIDE.set(aside := Aside())
+    try:
+        yield
+    finally:
+        _ASIDE.reset(token)
+        aside.close()
+
+
+def holding_the_lock(function: Callable[..., R], *arguments: object) -> R:
+    """Call a module-level function that keeps all other threads waiting."""
+    return function(*arguments) if (aside := _ASIDE.get()) is None else aside.call(function, *arguments)
 
 
 def _serve() -> None:

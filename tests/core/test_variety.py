@@ -1,0 +1,88 @@
+"""What lets a few scans stand for many, and what keeps their noise from choosing the balance."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from levelcrf import Case
+from levelcrf.models import balance
+from levelcrf.models.copies import changed_copy
+from levelcrf.models.learner import Syllabus
+from levelcrf.models.reading import Variety
+from levelcrf.models.school import School
+from levelcrf.study.metrics import dice
+from levelcrf.work import quiet
+
+
+def disc(seed, radius):
+    rng = np.random.default_rng(seed)
+    inside = np.hypot(*(np.indices((64, 64)) - rng.uniform(29, 35, (2, 1, 1)))) < radius
+    image = 100 + 60 * inside + rng.normal(0, 8, inside.shape)
+    return Case.from_arrays(f"disc-{seed}", {"mr": image.astype(np.float32)}, labels=inside.astype(np.uint8))
+
+
+@pytest.fixture(scope="module")
+def discs():
+    return [disc(seed, radius) for seed, radius in enumerate((7, 10, 14, 18))]
+
+
+@pytest.fixture(scope="module")
+def disc_model(quick_train, discs):
+    return quick_train(discs, prior=False)
+
+
+@pytest.fixture(scope="module")
+def examples(disc_model, discs):
+    return [disc_model.frame.example(case, disc_model.structures, stretch=False) for case in discs]
+
+
+def test_a_copys_labels_move_with_its_image_and_its_size_varies(examples):
+    original, variety = examples[3], Variety.of(examples, oriented=True)
+    ct = replace(original, scan=replace(original.scan, ct=True))  # so that its tones stay
+    level = original.scan.image[0][original.target > 0].mean() / 2
+    copies = [changed_copy(ct, variety, np.random.default_rng(seed)) for seed in range(12)]
+    for copy in copies:
+        assert dice(ndimage.gaussian_filter(copy.scan.image[0], 1) > level, copy.target > 0) > 0.85
+    areas = [(copy.target > 0).sum() / (original.target > 0).sum() for copy in copies]
+    assert min(areas) < 0.3
+    assert max(areas) > 0.8
+
+
+def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_model):
+    school = School(Syllabus(examples, 1, disc_model.settings), disc_model.learner.style)
+    school.add_copies(quiet)
+    syllabus = school.syllabus
+    assert len(syllabus.examples) > len(examples)
+    for index, example in enumerate(syllabus.examples):
+        assert example.patient not in {
+            syllabus.examples[seen].patient for seen in syllabus.others[syllabus.home[index]]
+        }
+
+
+def test_a_doubtful_slice_is_read_magnified_and_a_sure_one_is_not(disc_model, model, examples, monkeypatch):
+    assert min(disc_model.learner.zooms) > 1
+    assert not model.learner.zooms
+    scan, read = examples[0].scan, []
+
+    def odds(_, seen):
+        """Sure only of a disc of at least `needed` pixels."""
+        read.append(seen.grid.shape)
+        inside = ndimage.gaussian_filter(seen.image, 1) > seen.image.max() / 2
+        return np.where(inside, 7 if inside.sum() > needed else -1, -8).astype(np.float32)
+
+    monkeypatch.setattr(type(disc_model.learner), "_odds", odds)
+    needed = 0
+    disc_model.learner.evidence(scan)
+    assert read == [scan.grid.shape]
+    needed = 1.3 * (examples[0].target > 0).sum()
+    assert dice(disc_model.learner.evidence(scan)[0].node > 3, examples[0].target > 0) > 0.8
+
+
+@pytest.mark.parametrize(("gains", "taken"), [([0.01, 0.012, 0.008, 0.01], True), ([0.1, -0.03, -0.02, -0.01], False)])
+def test_a_gain_that_one_patient_makes_does_not_move_the_balance(disc_model, examples, monkeypatch, gains, taken):
+    evidence = disc_model.learner.evidence(examples[0].scan)[0]
+    trials = [balance.Trial(examples[0], evidence, examples[0].target > 0, None)] * 4
+    monkeypatch.setattr(balance.Balance, "scores", lambda self, *_: 0.8 + np.array(gains) * (self.bias == 1))
+    assert (balance.choose_balance(disc_model.learner, trials, [], quiet)[0].bias == 1) == taken
