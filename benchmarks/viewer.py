@@ -117,6 +117,7 @@ def main() -> None:
     ready = list(inputs(parser.parse_args().data))
     viewer, panels = open_window("Segment")
     watch = Stopwatch(panels["Segment"])
+    watch.run(lambda: None)
     columns = {
         "x".join(str(size) for size in case.grid.upright().shape[::-1] if size > 1): measure(watch, model, case)
         for model, case in ready

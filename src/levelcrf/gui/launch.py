@@ -40,9 +40,18 @@ def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
         viewer.window.resize(*size.tolist())
     QApplication.processEvents()
     docks[front].raise_()
-    # napari collects garbage whenever a layer is removed, which is slow unless what is loaded so far is exempt.
-    gc.freeze()
+    # napari collects garbage whenever a layer is removed, which is slow unless the libraries' objects are exempt.
+    panels[front].tasks.run("load", _load_libraries, lambda _: gc.freeze())
     return viewer, panels
+
+
+def _load_libraries(_: Progress) -> None:
+    """While the user chooses a scan, so that the first action need not wait for them."""
+    import levelcrf.io.nifti
+    import levelcrf.models.training  # noqa: F401
+    from levelcrf.solvers.distance import front_of
+
+    front_of(np.eye(2, dtype=bool), (1.0, 1.0))  # numba loads most of itself at its first call
 
 
 def launch() -> None:
@@ -59,6 +68,7 @@ def demo(sample: str) -> None:
 
 def start_demo(panel: SegmentWidget, name: str) -> None:
     def read(progress: Progress) -> tuple[Dataset, Case]:
+        _load_libraries(progress)  # first, as two threads that import in different orders can clash
         cases = sample_dataset(name, progress)
         return cases, ready_to_show(cases[0])
 

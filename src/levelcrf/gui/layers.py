@@ -7,7 +7,8 @@ Layers that the user opened are never removed. Every layer has three axes, and a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -54,8 +55,7 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
     shared = workspace(viewer)
     images = [layer for layer in layers if isinstance(layer, Image)]
     in_place = bool(images) and _in_place(images[0], case.grid)
-    # Otherwise napari collects garbage and builds its scene anew for every layer that comes or goes.
-    with viewer.layers.batched_update():
+    with together(viewer):
         drawn = {} if in_place else _by_role(case, labels)
         alike = list(drawn) == [
             role for role in shared.layers if role.startswith("case.") and find(viewer, role) is not None
@@ -73,7 +73,7 @@ def show_case(viewer: Any, case: Case, layers: Sequence[Any] = (), *, labels: bo
         else:
             go_to(viewer, case.grid, np.array(case.grid.shape) // 2)
             viewer.reset_view()
-    shared.case = case
+        shared.case = case
     return case
 
 
@@ -157,7 +157,22 @@ def remove(viewer: Any, role: str) -> None:
         layer.name += " (edited)"
         layer.visible = False
     elif layer is not None:
+        if removing := workspace(viewer).removing:
+            removing()
         unwrapped(viewer).layers.remove(layer)
+
+
+@contextmanager
+def together(viewer: Any) -> Iterator[None]:
+    """napari collects garbage and builds its scene anew after each removal. Within this it does so once, at the end."""
+    shared = workspace(viewer)
+    outer = shared.removing
+    with ExitStack() as batch:
+        shared.removing = outer or cache(lambda: batch.enter_context(unwrapped(viewer).layers.batched_update()))
+        try:
+            yield
+        finally:
+            shared.removing = outer
 
 
 def blank(viewer: Any, role: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from psygnal import Signal
@@ -28,6 +28,8 @@ class Workspace:
         The labelled cases that `model` was trained on, if that was in this viewer.
     layers
         The layers that the plugin made, by role. See `levelcrf.gui.layers`.
+    removing
+        Within `layers.together`, what to call before a layer is removed.
     """
 
     model_changed = Signal()
@@ -41,6 +43,7 @@ class Workspace:
         self.model_name = ""
         self.training: tuple[Entry, ...] = ()
         self.layers: dict[str, Any] = {}
+        self.removing: Callable[[], object] | None = None
 
     @property
     def model(self) -> Model | None:

@@ -60,8 +60,9 @@ class Easel:
 
     def put(self, sheet: Sheet) -> None:
         """Show a scan. It can be painted at once, while its features are computed."""
-        self.clear()
-        case = layers.show_case(self._panel.viewer, sheet.case, labels=False)
+        with layers.together(self._panel.viewer):
+            self.clear()
+            case = layers.show_case(self._panel.viewer, sheet.case, labels=False)
         self.sheet, sheet.case = sheet, case
         labels = np.zeros(case.grid.shape, np.uint8) if sheet.start is None else sheet.start.labels.copy()
         self._show(labels)
@@ -84,9 +85,10 @@ class Easel:
             self._panel.tasks.cancel(key)
         self.sheet = self._learner = self.preview = None
         self._waiting = []
-        self.tools.detach()
-        layers.remove(self._panel.viewer, RESULT)
-        layers.remove(self._panel.viewer, DOUBT)
+        with layers.together(self._panel.viewer):
+            self.tools.detach()
+            layers.remove(self._panel.viewer, RESULT)
+            layers.remove(self._panel.viewer, DOUBT)
         self.changed.emit()
 
     def restructure(self) -> None:

@@ -62,8 +62,9 @@ class Editor(QWidget):
 
     def _open(self) -> None:
         self._pause.stop()
-        self.tools.detach()
-        layers.remove(self._viewer, ROLE)
+        with layers.together(self._viewer):
+            self.tools.detach()
+            layers.remove(self._viewer, ROLE)
         self.layer = self._mender = None
         chart, review = self._desk.chart, self._desk.review
         self.earlier_button.setVisible(self._desk.earlier is not None)

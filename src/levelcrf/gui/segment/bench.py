@@ -11,6 +11,7 @@ from psygnal import Signal
 from levelcrf.errors import InputError
 from levelcrf.gui.controls import Panel, channels_match
 from levelcrf.gui.geometry import slice_in_view
+from levelcrf.gui.layers import together
 from levelcrf.settings import Tuning
 
 if TYPE_CHECKING:
@@ -165,9 +166,10 @@ class Bench:
         self.scene = self._plain = self._corrected = self.target = self.strokes = None
         self.nodes, self.shapes = {}, {}
         self.results = {name: one for name, one in self.results.items() if keep_pins and name not in METHODS}
-        self.cleared.emit()
-        self.restored.emit()
-        self.results_changed.emit()
+        with together(self.panel.viewer):
+            self.cleared.emit()
+            self.restored.emit()
+            self.results_changed.emit()
 
     def _adopt(self, prepared: tuple[Scene, Array | None]) -> None:
         self._plain, self.target = prepared
