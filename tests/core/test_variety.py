@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from levelcrf import Case
 from levelcrf.models import balance
-from levelcrf.models.copies import changed_copy
+from levelcrf.models.copies import changed_copy, faded_copy
 from levelcrf.models.learner import Syllabus
 from levelcrf.models.reading import Variety
 from levelcrf.models.school import School
@@ -48,6 +48,15 @@ def test_a_copys_labels_move_with_its_image_and_its_size_varies(examples):
     areas = [(copy.target > 0).sum() / (original.target > 0).sum() for copy in copies]
     assert min(areas) < 0.3
     assert max(areas) > 0.8
+
+
+def test_a_faded_copy_changes_only_the_lesions_contrast(examples):
+    original = examples[2]
+    inside, far = original.target > 0, ndimage.distance_transform_edt(original.target == 0) > 6
+    images = [faded_copy(original, np.random.default_rng(seed)).scan.image[0] for seed in range(12)]
+    kept = [image[inside].mean() / original.scan.image[0][inside].mean() for image in images]
+    assert 0.4 < min(kept) < 0.6 < 1 < max(kept) < 1.2
+    assert all(np.array_equal(image[far], original.scan.image[0][far]) for image in images)
 
 
 def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_model):

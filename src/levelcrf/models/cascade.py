@@ -61,7 +61,7 @@ class Cascade(Learner):
         large = not scan.grid.planar and scan.body.size > LARGE
         style = Style(unit=unit, large=large, **settings.model_dump(include={"symmetry", "landmarks", "brain"}))
         school = School(replace(syllabus, settings=settings), style)
-        if style.landmarks and not (own or large):
+        if not own:
             school.add_copies(part(progress, 0, 0))
         for stage in range(STAGES):
             school.teach(part(progress, stage / (STAGES + 0.5), (stage + 1) / (STAGES + 0.5)))

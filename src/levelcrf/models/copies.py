@@ -22,6 +22,7 @@ WANDER = 0.03  # of the scan's size
 BEND = 0.15  # of the structure's radius
 SHADING = 0.3
 GAMMA = 0.25
+FADE = (0.4, 1.2)  # the range of the share of its contrast that a lesion keeps
 
 
 def changed_copy(example: Example, variety: Variety, rng: np.random.Generator) -> Example:
@@ -41,6 +42,16 @@ def changed_copy(example: Example, variety: Variety, rng: np.random.Generator) -
     if not scan.fills_view:
         scan = replace(scan, body=moved(scan.body, 0), depth=moved(scan.depth, 1))
     return replace(example, scan=scan, target=moved(example.target, 0)) if scan.body.any() else example
+
+
+def faded_copy(example: Example, rng: np.random.Generator) -> Example:
+    """With a lesion that stands out less, or a little more, in each channel. Usual tissue is 0 in a `Scan`."""
+    scan, unit = example.scan, min(example.scan.spacing[1:])
+    lesion = (1.6 * smooth(example.target > 0, 1.2 * unit, scan.spacing)).clip(0, 1) * scan.body
+    lost = 1 - rng.uniform(*FADE, (len(scan.image), 1, 1, 1)).astype(np.float32)
+    return replace(
+        example, scan=replace(scan, image=scan.image - lost * lesion * smooth(scan.image, unit, scan.spacing))
+    )
 
 
 def _sources(

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from levelcrf.features.scan import Example
-from levelcrf.models.copies import changed_copy
+from levelcrf.models.copies import changed_copy, faded_copy
 from levelcrf.models.learner import Syllabus
 from levelcrf.models.network import Network, fit_network
 from levelcrf.models.reading import Query, Reading, Style, Variety
@@ -44,17 +44,25 @@ class School:
         self._names: list[str] = []
 
     def add_copies(self, progress: Progress) -> None:
-        """Add changed copies after the examples, before the first stage. Each stays in its patient's fold."""
-        examples = self.syllabus.examples
-        rounds = min(COPIES, COPIED_VOXELS // sum(example.target.size for example in examples))
+        """Add changed copies after the examples, before the first stage. Each stays in its patient's fold.
+
+        Small scans with landmarks are warped. Elsewhere that did not help, but fading a brain's lesion does.
+        """
+        examples, style = self.syllabus.examples, self.style
+        warped = style.landmarks and not style.large
+        faded = style.brain and not style.landmarks and not examples[0].scan.ct
+        rounds = min(
+            COPIES if warped else int(faded), COPIED_VOXELS // sum(example.target.size for example in examples)
+        )
 
         def copy(number: int) -> Example:
             rng = np.random.default_rng([self.seed, STAGES, number])
-            return changed_copy(examples[number % len(examples)], self.variety, rng)
+            example = examples[number % len(examples)]
+            return changed_copy(example, self.variety, rng) if warped else faded_copy(example, rng)
 
         copies = in_parallel(copy, range(rounds * len(examples)), progress, "Varying the scans")
         self.syllabus = replace(self.syllabus, examples=[*examples, *copies])
-        self.samples = SAMPLES * (2 if copies else 1)
+        self.samples = SAMPLES * (2 if copies and warped else 1)
 
     def guess(self, index: int) -> Floats:
         """What the latest stage's network that did not see this example makes of it."""
