@@ -6,11 +6,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from levelcrf.features.scan import Example
+from levelcrf.models.learner import Syllabus
 from levelcrf.models.superpixel_metric import learn_metric, loss
 from levelcrf.models.superpixel_potentials import Lesson
 from levelcrf.models.superpixel_refiner import vetoed
 from levelcrf.models.superpixel_slabs import slice_folds
 from levelcrf.models.superpixel_svm import Svm, platt
+from levelcrf.settings import TrainSettings
 
 
 def test_the_stored_svm_agrees_with_scikit_learn():
@@ -70,5 +72,7 @@ def test_a_piece_stands_or_falls_whole_by_the_svms_probability():
 
 def test_a_lone_patient_is_held_out_in_blocks():
     example = Example(None, np.array([-1, -1, 1, 1, 1, 1, 1, 1, -1]).reshape(-1, 1, 1), "one")
-    assert slice_folds([example], [[0]])[0].tolist() == [0, 0, 0, 0, 1, 1, 2, 2, 2]
-    assert [set(home) for home in slice_folds([example] * 2, [[1], [0]])] == [{1}, {0}]
+    alone = Syllabus([example], 1, TrainSettings())
+    assert slice_folds(alone)[0].tolist() == [0, 0, 0, 0, 1, 1, 2, 2, 2]
+    pair = Syllabus([Example(None, example.target, "two"), example], 1, TrainSettings())
+    assert sorted(np.unique(home).tolist() for home in slice_folds(pair)) == [[0], [1]]
