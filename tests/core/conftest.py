@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from levelcrf import Case, train
-from levelcrf.models import school
+from levelcrf.models import school, slice_nets
 
 
 def draw_head(seed, shape=(14, 36, 32), spacing=(4.0, 2.0, 2.0)):
@@ -41,6 +41,7 @@ def quick_train():
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(school, "SAMPLES", 12_000)
             patch.setattr(school, "STEPS", 100)
+            patch.setattr(slice_nets, "STEPS", 100)
             return train(cases, **choices)
 
     return run
@@ -49,3 +50,13 @@ def quick_train():
 @pytest.fixture(scope="package")
 def model(heads, quick_train):
     return quick_train(heads)
+
+
+@pytest.fixture(scope="package")
+def slices():
+    return [draw_head(seed, (1, 36, 32)) for seed in range(4)]
+
+
+@pytest.fixture(scope="package")
+def slice_model(slices, quick_train):
+    return quick_train(slices)

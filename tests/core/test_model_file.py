@@ -45,6 +45,11 @@ def test_version_1_still_opens_and_segments(kind, head):
     assert dice(load_model(KEPT / f"{kind}-v1.levelcrf").segment(case).mask, case.labels > 0) > 0.85
 
 
+def test_a_version_1_model_of_slices_still_opens_and_segments(head):
+    case = head(10, (1, 36, 32))
+    assert dice(load_model(KEPT / "slices-v1.levelcrf").segment(case).mask, case.labels > 0) > 0.85
+
+
 def test_it_names_no_case(saved):
     assert not any(b"head-" in content for content in members(saved).values())
 

@@ -72,9 +72,8 @@ def test_strokes_that_never_touch_still_give_smoothing(quick_train, head):
     assert score(model, case) > 0.6
 
 
-def test_a_model_of_slices_takes_a_volume_slice_by_slice(quick_train, head):
-    model = quick_train([head(seed, (1, 36, 32)) for seed in range(4)])
-    slices = [head(seed, (1, 36, 32)) for seed in (10, 11)]
+def test_a_model_of_slices_takes_a_volume_slice_by_slice(slice_model, head):
+    model, slices = slice_model, [head(seed, (1, 36, 32)) for seed in (10, 11)]
     channels = {name: np.concatenate([case.channels[name] for case in slices]) for name in model.channels}
     stack = model.segment(Case.from_arrays("stack", channels, (4, 2, 2))).mask
     np.testing.assert_array_equal(stack, [model.segment(case).mask for case in slices])

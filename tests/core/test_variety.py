@@ -30,7 +30,7 @@ def discs():
 
 @pytest.fixture(scope="module")
 def disc_model(quick_train, discs):
-    return quick_train(discs, prior=False)
+    return quick_train(discs, prior=False, landmarks=False)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,9 @@ def test_a_faded_copy_changes_only_the_lesions_contrast(examples):
 
 
 def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_model):
-    school = School(Syllabus(examples, 1, disc_model.settings), disc_model.learner.style)
+    school = School(
+        Syllabus(examples, 1, disc_model.settings), disc_model.learner.style.model_copy(update={"landmarks": True})
+    )
     school.add_copies(quiet)
     syllabus = school.syllabus
     assert len(syllabus.examples) > len(examples)
@@ -68,25 +70,6 @@ def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_m
         assert example.patient not in {
             syllabus.examples[seen].patient for seen in syllabus.others[syllabus.home[index]]
         }
-
-
-def test_a_doubtful_slice_is_read_magnified_and_a_sure_one_is_not(disc_model, model, examples, monkeypatch):
-    assert min(disc_model.learner.zooms) > 1
-    assert not model.learner.zooms
-    scan, read = examples[0].scan, []
-
-    def odds(_, seen):
-        """Sure only of a disc of at least `needed` pixels."""
-        read.append(seen.grid.shape)
-        inside = ndimage.gaussian_filter(seen.image, 1) > seen.image.max() / 2
-        return np.where(inside, 7 if inside.sum() > needed else -1, -8).astype(np.float32)
-
-    monkeypatch.setattr(type(disc_model.learner), "_odds", odds)
-    needed = 0
-    disc_model.learner.evidence(scan)
-    assert read == [scan.grid.shape]
-    needed = 1.3 * (examples[0].target > 0).sum()
-    assert dice(disc_model.learner.evidence(scan)[0].node > 3, examples[0].target > 0) > 0.8
 
 
 @pytest.mark.parametrize(("gains", "taken"), [([0.01, 0.012, 0.008, 0.01], True), ([0.1, -0.03, -0.02, -0.01], False)])

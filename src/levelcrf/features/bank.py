@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from levelcrf.features.filters import smooth
@@ -65,11 +67,11 @@ class Appearance(Bank):
         mirror = mirror_columns(scan)
         for channel, (name, image) in enumerate(zip(scan.names, tones(scan), strict=True)):
             if landmarks and not scan.ct:
-                mean = self.blur(image, SURROUNDINGS)
+                mean, contrast = against_surroundings(image, SURROUNDINGS * unit, scan.spacing)
                 self.add(f"{name}, surroundings", mean)
                 self.add(name, self.blur(image, 1))
                 self._tinted += [(channel, True)] * 2
-                image = (image - mean) / np.sqrt(self.blur((image - mean) ** 2, SURROUNDINGS) + 0.02)
+                image = contrast
             for radius in PLANAR_RADII if scan.grid.planar else RADII:
                 blurred = image if radius == 1 else self.blur(image, radius / 2)
                 scale = f"{name} at {radius * unit:.3g}"
@@ -95,6 +97,12 @@ class Appearance(Bank):
         ordered = np.sort(rows[:, [ring for ring in rings if len(ring)][1:]], axis=2)
         kept = np.linspace(0, ordered.shape[2] - 1, 4).round().astype(int)
         return ordered[..., kept].reshape(len(rows), ordered.shape[1] * len(kept))
+
+
+def against_surroundings(image: Floats, reach: float, spacing: Sequence[float]) -> tuple[Floats, Floats]:
+    """The mean round each voxel, and the voxel's difference from it in local standard deviations."""
+    mean = smooth(image, reach, spacing)
+    return mean, (image - mean) / np.sqrt(smooth((image - mean) ** 2, reach, spacing) + 0.02)
 
 
 def tones(scan: Scan) -> Array:

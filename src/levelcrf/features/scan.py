@@ -53,12 +53,9 @@ class Scan:
         image = np.ascontiguousarray(self.image[:, *box])
         return replace(self, image=image, grid=self.grid.crop(box), body=self.body[box], depth=self.depth[box])
 
-    def magnified(self, zoom: float) -> Scan:
-        """On a finer grid, with the same `spacing`, so that to the maths everything is larger."""
-        grid = self.grid.respaced(np.divide(self.grid.spacing, zoom).tolist())
-        *image, depth = (Volume(values, self.grid).on(grid).data for values in (*self.image, self.depth))
-        body = Volume(self.body, self.grid).on(grid, labels=True).data
-        return replace(self, image=np.stack(image), grid=grid, body=body, depth=depth)
+    def place(self, points: Array) -> Array:
+        """Where points lie in the body's box, from -1 to 1."""
+        return (2 * points + 1) / self.grid.shape - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +65,8 @@ class Example:
     scan: Scan
     target: Array
     patient: str
+
+    @property
+    def sparse(self) -> bool:
+        """Whether most of the body's labels are unknown."""
+        return bool((self.target[self.scan.body] < 0).mean() > 0.5)

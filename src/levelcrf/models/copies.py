@@ -59,8 +59,8 @@ def _sources(
 ) -> Floats:
     """The index that each voxel of the copy is read from, shape (3, z, y, x). `points` are the structure's."""
     free = np.array(shape) > 1
-    axes, centre = int(free.sum()), points.mean(axis=0)
-    radius = max(float(np.linalg.norm(points.std(axis=0) * spacing)) * (1 + 2 / axes) ** 0.5, float(spacing.min()))
+    axes = int(free.sum())
+    centre, radius = ball_of(points, spacing, axes)
 
     def by_axis(values: Array) -> Floats:
         return values.astype(np.float32)[:, None, None, None]
@@ -71,12 +71,24 @@ def _sources(
     away = np.tensordot(turn.astype(np.float32), away, 1)
     bend = np.stack([_waves(shape, max(radius, 8 * spacing.min()), spacing, rng) for _ in shape])
     away += bend * by_axis(BEND * radius * free)
-    swollen = radius * float(np.exp(variety.sizes * rng.uniform(*SWELL)))
-    # What lies round the structure keeps its volume, as a heart's wall does. Further out nothing moves.
-    distance = np.sqrt((away * away).sum(axis=0)).clip(swollen)
-    room = (distance**axes - swollen**axes + radius**axes) ** (1 / axes) / distance - 1
-    away *= 1 + room * np.exp(-(((distance - swollen) / (2 * radius)) ** 2).clip(0, 20))
-    return away / by_axis(spacing) + by_axis(centre)
+    return swollen(away, radius, axes, variety, rng) / by_axis(spacing) + by_axis(centre)
+
+
+def ball_of(points: Array, spacing: Array, axes: int) -> tuple[Array, float]:
+    """The centre's index, and the radius in millimetres, of a ball that is spread like the points."""
+    radius = float(np.linalg.norm(points.std(axis=0) * spacing)) * (1 + 2 / axes) ** 0.5
+    return points.mean(axis=0), max(radius, float(spacing.min()))
+
+
+def swollen(away: Floats, radius: float, axes: int, variety: Variety, rng: np.random.Generator) -> Floats:
+    """Where to read, for places `away` from a structure's centre, so that it changes size at random.
+
+    What lies round it keeps its volume, as a heart's wall does. Further out nothing moves.
+    """
+    new = radius * float(np.exp(variety.sizes * rng.uniform(*SWELL)))
+    distance = np.sqrt((away * away).sum(axis=0)).clip(new)
+    room = (distance**axes - new**axes + radius**axes) ** (1 / axes) / distance - 1
+    return away * (1 + room * np.exp(-(((distance - new) / (2 * radius)) ** 2).clip(0, 20)))
 
 
 def _shaded(channel: Floats, spacing: tuple[float, ...], rng: np.random.Generator) -> Floats:

@@ -85,10 +85,10 @@ class Frame(Stored):
         if settings.spacing:
             finest = settings.spacing
         else:
-            thickness = np.median([_thickness(t, c.grid) for t, c in zip(targets, cases, strict=True)])
+            thick = np.median([thickness(t, c.grid.spacing) for t, c in zip(targets, cases, strict=True)])
             # A few scans leave time for a finer grid.
             usual = (USUAL_PIXELS if planar else USUAL_VOXELS) * max(1, 3 / total)
-            finest = min(_spacing_for(usual, extent, native), thickness / 3)
+            finest = min(_spacing_for(usual, extent, native), thick / 3)
             finest = max(finest, _spacing_for(FINE_VOXELS, extent, native))
         return cls(
             channels=names,
@@ -239,10 +239,10 @@ class _Glance:
         return bool((inside & ~self.body.data).sum() <= 0.01 * inside.sum())
 
 
-def _trimmed(target: Array, thickness: float) -> Array:
+def _trimmed(target: Array, step: float) -> Array:
     """Without the ends of the labelled stretch. Slices there also cut the next vertebra, which has no label."""
     stretch = bounding_box(target > 0)[0]
-    ragged = min(int(RAGGED_MM / thickness), (stretch.stop - stretch.start) // 8)
+    ragged = min(int(RAGGED_MM / step), (stretch.stop - stretch.start) // 8)
     kept = target.copy()
     kept[: stretch.start + ragged] = kept[stretch.stop - ragged :] = -1
     return kept if set(np.unique(kept)) >= set(np.unique(target)) else target
@@ -280,11 +280,11 @@ def _spacing_for(voxels: float, extent: Array, native: Array) -> float:
     return finest
 
 
-def _thickness(target: Array, grid: Grid) -> float:
+def thickness(target: Array, spacing: Sequence[float]) -> float:
     """The labels' volume over their known surface, scaled to be about the thickness of a sheet."""
     target = target[bounding_box(target > 0, 1)]
     surface = 0.0
-    for axis, step in enumerate(grid.spacing):
+    for axis, step in enumerate(spacing):
         rows = np.moveaxis(target, axis, 0)
         surface += np.count_nonzero((rows[1:] != rows[:-1]) & (rows[1:] >= 0) & (rows[:-1] >= 0)) / step
     return 3 * np.count_nonzero(target > 0) / surface if surface else np.inf

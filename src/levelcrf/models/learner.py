@@ -54,6 +54,10 @@ class Syllabus:
         """For each fold, the positions to train on. A lone fold trains on itself."""
         return [sorted(self.home.keys() - fold) or fold for fold in self.folds]
 
+    def lessons(self, voters: int) -> list[list[int]]:
+        """`others`, and then everyone for each voter that is left without a fold."""
+        return [*self.others, *[sorted(self.home)] * (voters - len(self.folds))]
+
 
 class Learner(Stored):
     """The learned node and edge potentials of one kind of model, for all its structures.

@@ -20,6 +20,7 @@ from levelcrf.models.familiarity import Familiar
 from levelcrf.models.frame import Frame
 from levelcrf.models.learner import Weights
 from levelcrf.models.linear import LinearCRF
+from levelcrf.models.slice_nets import SliceNets
 from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.scene import Scene
 from levelcrf.segmentation import Segmentation
@@ -36,7 +37,7 @@ class Model(Stored):
     settings: TrainSettings
     frame: Frame
     familiar: Familiar = Field(repr=False)
-    learner: Cascade | LinearCRF | ActiveRegions | SuperpixelCRF = Field(discriminator="kind", repr=False)
+    learner: Cascade | SliceNets | LinearCRF | ActiveRegions | SuperpixelCRF = Field(discriminator="kind", repr=False)
     structures: tuple[Structure, ...] = Field(min_length=1)
     training_cases: int
 

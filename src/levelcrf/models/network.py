@@ -11,6 +11,7 @@ from levelcrf.stored import Stored, StoredArray
 from levelcrf.volume import Array, Floats
 
 BATCH = 256
+RULED_OUT = -8.0  # log-odds where no network has looked
 
 
 class Network(Stored):

@@ -15,14 +15,13 @@ from levelcrf.features.filters import extremes, smooth
 from levelcrf.features.probes import jolts
 from levelcrf.features.scan import Example, Scan
 from levelcrf.features.shading import unshaded
-from levelcrf.models.network import Network, against_rivals
+from levelcrf.models.network import RULED_OUT, Network, against_rivals
 from levelcrf.stored import Stored
 from levelcrf.volume import Array, Floats, Grid, Mask, Volume, bounding_box
 
 CHUNK = 4096
 STRAIGHT = np.eye(3)[None]
 FAINT = 0.02  # where the guess nearby is less likely than this, later stages do not look
-RULED_OUT = -8.0
 SURE = 2.0  # log-odds at which a guess is left out of the estimate of shading
 MARGIN = 6  # voxels round the open ones that the guess's features are computed on
 
@@ -63,7 +62,7 @@ class Variety:
         for example in examples:
             if len(points := np.argwhere(example.target > 0)):
                 sizes.append(np.log(np.linalg.norm(points.std(axis=0) * example.scan.spacing) + 1))
-                places.append(_position(example.scan, points.mean(axis=0)))
+                places.append(example.scan.place(points.mean(axis=0)))
         zoom, wander = float(np.std(sizes)), float(np.std(places, axis=0).max())
         few = 1 / len({example.patient for example in examples})
         return cls(
@@ -150,7 +149,7 @@ class Reading:
         views, planar = STRAIGHT, self.scan.grid.planar
         if variety and rng:
             views = jolts(rng, 128, planar, variety.degrees, variety.zoom, variety.mirror)
-        looks, place = self.looks.rows(points, views), _position(self.scan, points)
+        looks, place = self.looks.rows(points, views), self.scan.place(points)
         if variety and rng:
             self.looks.tint(looks, variety.gain, variety.shift, rng)
             place[:, int(planar) :] += rng.normal(0, variety.wander, (len(points), 3 - planar))
@@ -158,8 +157,3 @@ class Reading:
         if self.style.landmarks:
             columns += [place, self.looks.ranked(looks)]
         return np.concatenate(columns, axis=1, dtype=np.float32)
-
-
-def _position(scan: Scan, points: Array) -> Array:
-    """Where points lie in the body's box, from -1 to 1."""
-    return (2 * points + 1) / scan.grid.shape - 1

@@ -85,8 +85,7 @@ class School:
             np.searchsorted(owner, everyone), np.bincount(owner, minlength=len(drawn)), strict=True
         ):
             rows[first : first + count] = drawn.pop(0)[0]  # each is freed as it is copied
-        # With too few patients for a full vote, the spare networks learn from everyone.
-        lessons = [*syllabus.others, *[everyone] * (VOTERS - len(syllabus.folds))]
+        lessons = syllabus.lessons(VOTERS)
 
         def fit(voter: int) -> Network:
             chosen = np.flatnonzero(np.isin(owner, lessons[voter]))

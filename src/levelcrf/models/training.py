@@ -21,6 +21,7 @@ from levelcrf.models.frame import Frame, target_of
 from levelcrf.models.learner import HeldOut, Learner, Syllabus
 from levelcrf.models.linear import LinearCRF
 from levelcrf.models.model import Model
+from levelcrf.models.slice_nets import SliceNets
 from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.presets import train_settings
 from levelcrf.settings import TrainSettings
@@ -51,7 +52,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
     structures = structures_of(settings)
     frame, examples = _read(Dataset(cases), structures, settings, part(progress, 0, 0.25))
     syllabus = Syllabus(examples, len(structures), settings)
-    learner, held_out = _kind(settings).fit(syllabus, part(progress, 0.25, 0.8))
+    learner, held_out = _kind(syllabus).fit(syllabus, part(progress, 0.25, 0.8))
     held_out = cache(held_out)
     for k, structure in enumerate(structures):
         share = part(progress, 0.8 + 0.2 * k / len(structures), 0.8 + 0.2 * (k + 1) / len(structures))
@@ -153,8 +154,9 @@ def _finish(
     return balance.learner, {"prior": prior, "score": score if validated else None, **tunings}
 
 
-def _kind(settings: TrainSettings) -> type[Learner]:
-    crf = LinearCRF if settings.paper else Cascade
+def _kind(syllabus: Syllabus) -> type[Learner]:
+    settings = syllabus.settings
+    crf = LinearCRF if settings.paper else SliceNets if SliceNets.suit(syllabus) else Cascade
     kinds: dict[str, type[Learner]] = {"crf": crf, "active-regions": ActiveRegions, "superpixels": SuperpixelCRF}
     return kinds[settings.kind]
 
