@@ -68,12 +68,13 @@ def test_symmetry_image_shows_only_what_is_on_one_side(model, head):
     assert np.argwhere(np.abs(difference) > 1).tolist() == [[6, 15, 8], [6, 15, scan.grid.shape[2] - 9]]
 
 
-def test_shading_is_removed_and_the_lesion_is_not(model, head):
+@pytest.mark.parametrize("located", [True, False])
+def test_shading_is_removed_and_the_lesion_is_not(model, head, located):
     case = head(1)
     field = np.exp(np.linspace(-0.3, 0.3, case.grid.shape[2]))
     shaded = replace(case, channels={name: data * field for name, data in case.channels.items()})
     clean, example = (model.frame.example(c, model.structures, False) for c in (case, shaded))
-    before, after = example.scan.image[0], unshaded(example.scan, example.target > 0).image[0]
+    before, after = example.scan.image[0], unshaded(example.scan, example.target > 0 if located else None).image[0]
     likeness = [
         np.corrcoef(image[clean.scan.body], clean.scan.image[0][clean.scan.body])[0, 1] for image in (before, after)
     ]

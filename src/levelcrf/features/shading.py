@@ -9,15 +9,20 @@ from levelcrf.features.intensity import standardised
 from levelcrf.features.scan import Scan
 from levelcrf.volume import Array, Mask
 
-POWERS = np.array([powers for powers in product(range(3), repeat=3) if sum(powers) <= 2])
 POINTS = 8000
+RIM = 0.06  # of the greatest depth
 
 
-def unshaded(scan: Scan, lesion: Mask) -> Scan:
-    """Divide each channel by the quadratic field that makes its commonest tissue even, leaving the lesion aside."""
-    points = np.argwhere((scan.depth > 0.06) & ~lesion)
+def unshaded(scan: Scan, lesion: Mask | None) -> Scan:
+    """Divide each channel by the quadratic field that makes its commonest tissue even, leaving the lesion aside.
+
+    While the lesion is unknown the field is only a slope, since a curve would take a large lesion for shading.
+    """
+    degree, tissue = (1, scan.depth > RIM) if lesion is None else (2, (scan.depth > RIM) & ~lesion)
+    powers = np.array([powers for powers in product(range(3), repeat=3) if sum(powers) <= degree])
+    points = np.argwhere(tissue)
     points = points[:: len(points) // POINTS + 1]
-    axes = [np.linspace(-1, 1, size)[:, None] ** POWERS[:, axis] for axis, size in enumerate(scan.grid.shape)]
+    axes = [np.linspace(-1, 1, size)[:, None] ** powers[:, axis] for axis, size in enumerate(scan.grid.shape)]
     terms = axes[0][points[:, 0]] * axes[1][points[:, 1]] * axes[2][points[:, 2]]
     channels = []
     for channel in scan.image:
@@ -34,9 +39,9 @@ def unshaded(scan: Scan, lesion: Mask) -> Scan:
 
 
 def _fit_to_mode(terms: Array, values: Array) -> Array:
-    """Least squares, reweighted until it follows only the values near the fit."""
+    """Least squares, reweighted until it follows only the values near the fit. The first term is the constant."""
     low, fitted, high = np.percentile(values, [25, 50, 75])
-    damping = 1e-3 * np.diag(POWERS.any(axis=1) + 1e-6)
+    damping = 1e-3 * np.diag((np.arange(terms.shape[1]) > 0) + 1e-6)
     for _ in range(8):
         trust = np.exp(-(((values - fitted) / (0.6 * (high - low) + 1e-3)) ** 2) / 2)
         weights = np.linalg.solve((terms.T * trust) @ terms + trust.sum() * damping, (terms.T * trust) @ values)

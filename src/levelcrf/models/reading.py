@@ -100,8 +100,8 @@ class Reading:
 
     def __init__(self, scan: Scan, style: Style, guess: Floats | None = None, earlier: Reading | None = None) -> None:
         self.style, self.guess, self.open = style, guess, scan.reach
-        if guess is not None and style.brain and not scan.ct:
-            scan, earlier = unshaded(scan, guess.max(axis=0) > SURE), None
+        if style.brain and not scan.ct:
+            scan, earlier = unshaded(scan, None if guess is None else guess.max(axis=0) > SURE), None
         self.scan = scan
         self.looks: Appearance = (
             earlier.looks if earlier else Appearance(scan, style.unit, style.symmetry, style.landmarks)
@@ -154,6 +154,5 @@ class Reading:
             self.looks.tint(looks, variety.gain, variety.shift, rng)
             place[:, int(planar) :] += rng.normal(0, variety.wander, (len(points), 3 - planar))
         columns = [looks, *([self.context.rows(points - self._corner, views)] if self.context else [])]
-        if self.style.landmarks:
-            columns += [place, self.looks.ranked(looks)]
+        columns += [*([place] if self.style.landmarks else []), self.looks.ranked(looks)]
         return np.concatenate(columns, axis=1, dtype=np.float32)
