@@ -1,6 +1,6 @@
 """Dice on unseen patients with default settings, beside the forest baseline.
 
-    python -m benchmarks.accuracy DATA [--only TASK ...] [--no-forest]
+    python -m benchmarks.accuracy DATA [--only TASK ...] [--no-forest] [--seed N]
 
 Brains are scored in three folds over all their cases, and the other tasks on their test folders.
 """
@@ -85,12 +85,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--no-forest", action="store_true")
+    parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     print("| Task | Method | Cases | Mean Dice | Median | Lowest | Mean Jaccard | Empty |\n" + "|---" * 8 + "|")
     for name in options.only:
         task, scores = TASKS[name], defaultdict(list)
         for training, test in task.splits(options.data):
-            model = levelcrf.train(training, **task.choices)
+            model = levelcrf.train(training, seed=options.seed, **task.choices)
             forest = Forest.train(training, features_of) if task.forest and not options.no_forest else None
             for case in test:
                 truth = target_of(case, model.structures)
