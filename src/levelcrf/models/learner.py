@@ -18,6 +18,7 @@ from levelcrf.volume import Array, Floats
 from levelcrf.work import Progress, in_parallel
 
 CERTAIN = 30.0  # log-odds beyond this say nothing more
+VOTERS = 4  # the fewest networks that vote on a new scan
 
 HeldOut = Callable[[int], list[Evidence]]
 """The evidence for the training example at a position, from a fit that did not see its fold."""
@@ -54,9 +55,10 @@ class Syllabus:
         """For each fold, the positions to train on. A lone fold trains on itself."""
         return [sorted(self.home.keys() - fold) or fold for fold in self.folds]
 
-    def lessons(self, voters: int) -> list[list[int]]:
+    @cached_property
+    def lessons(self) -> list[list[int]]:
         """`others`, and then everyone for each voter that is left without a fold."""
-        return [*self.others, *[sorted(self.home)] * (voters - len(self.folds))]
+        return [*self.others, *[sorted(self.home)] * (VOTERS - len(self.folds))]
 
 
 class Learner(Stored):

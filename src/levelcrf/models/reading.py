@@ -153,6 +153,9 @@ class Reading:
         if variety and rng:
             self.looks.tint(looks, variety.gain, variety.shift, rng)
             place[:, int(planar) :] += rng.normal(0, variety.wander, (len(points), 3 - planar))
-        columns = [looks, *([self.context.rows(points - self._corner, views)] if self.context else [])]
-        columns += [*([place] if self.style.landmarks else []), self.looks.ranked(looks)]
-        return np.concatenate(columns, axis=1, dtype=np.float32)
+        columns = [looks]
+        if self.context:
+            columns.append(self.context.rows(points - self._corner, views))
+        if self.style.landmarks:
+            columns.append(place)
+        return np.concatenate([*columns, self.looks.ranked(looks)], axis=1, dtype=np.float32)

@@ -16,7 +16,6 @@ from levelcrf.volume import Array, Floats
 from levelcrf.work import Progress, in_parallel, part
 
 STAGES = 3
-VOTERS = 4
 SAMPLES = 180_000  # for each stage, over all scans
 STEPS = 1600
 HIDDEN = (64, 32)
@@ -85,15 +84,14 @@ class School:
             np.searchsorted(owner, everyone), np.bincount(owner, minlength=len(drawn)), strict=True
         ):
             rows[first : first + count] = drawn.pop(0)[0]  # each is freed as it is copied
-        lessons = syllabus.lessons(VOTERS)
 
         def fit(voter: int) -> Network:
-            chosen = np.flatnonzero(np.isin(owner, lessons[voter]))
+            chosen = np.flatnonzero(np.isin(owner, syllabus.lessons[voter]))
             chosen = chosen if len(chosen) else np.arange(len(rows))
             seed = (self.seed, len(self.stages), voter)
             return fit_network(rows, labels, chosen, self.widths, self.steps, seed)
 
-        networks = in_parallel(fit, range(len(lessons)), part(progress, 0.5, 1), f"Learning, {stage}")
+        networks = in_parallel(fit, range(len(syllabus.lessons)), part(progress, 0.5, 1), f"Learning, {stage}")
         self.stages.append(tuple(networks))
         self.influence = _influence(networks, rows, self._names)
 

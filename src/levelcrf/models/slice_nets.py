@@ -29,7 +29,6 @@ from levelcrf.work import Progress, in_parallel
 ACROSS = (128, 384)  # a slice's usual and greatest length, in the U-Nets' pixels
 THROUGH = 10  # of those pixels, through the structure
 STEPS = 1400
-VOTERS = 4
 BATCH = 4
 SURE = 12.0  # log-odds; beyond this, single precision cannot tell a probability from 1
 
@@ -50,7 +49,7 @@ class SliceNets(Neural):
 
     @classmethod
     def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
-        examples, lessons = syllabus.examples, syllabus.lessons(VOTERS)
+        examples, lessons = syllabus.examples, syllabus.lessons
         pixel, variety = _pixel_for(examples), Variety.of(examples, syllabus.settings.oriented)
         sources = in_parallel(lambda example: Source.of(example, pixel), examples)
         names, done = look_names(examples[0].scan), [0.0] * len(lessons)
