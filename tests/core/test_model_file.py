@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from levelcrf import InputError, load_model
+from levelcrf.io.model_file import VERSION
 from levelcrf.study.metrics import dice
 
 KEPT = Path(__file__).with_name("saved")
@@ -56,7 +57,7 @@ def test_it_names_no_case(saved):
 
 def test_a_newer_version_is_refused(saved, tmp_path):
     content = members(saved)
-    content["model.json"] = json.dumps(json.loads(content["model.json"]) | {"version": 2})
+    content["model.json"] = json.dumps(json.loads(content["model.json"]) | {"version": VERSION + 1})
     with pytest.raises(InputError, match="newer"):
         load_model(rezipped(tmp_path / "new.levelcrf", content))
 

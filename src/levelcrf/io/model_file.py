@@ -9,28 +9,38 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from levelcrf.errors import InputError
 from levelcrf.io.atomic import atomic
 from levelcrf.stored import Stored
 from levelcrf.volume import Array
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 512 << 20
 
-S = TypeVar("S", bound=Stored)
+
+class Saved(Stored):
+    """What a file holds. It keeps the fingerprint that it was saved under, however later releases would write it."""
+
+    _opened: tuple[str, str] = PrivateAttr(("", ""))  # the digest of its contents as opened, and its fingerprint
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for equal models, and only for them. Reviews and receipts are kept under it."""
+        digest = _digest(_members(self).values())
+        return self._opened[1] if digest == self._opened[0] else digest
 
 
-def write(path: Path, model: Stored) -> None:
+S = TypeVar("S", bound=Saved)
+
+
+def write(path: Path, model: Saved) -> None:
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        members = _members(model)
+        members = _members(model, fingerprint=model.fingerprint)
         for name, content in (members | {"sha256": _digest(members.values()).encode()}).items():
             # A bare ZipInfo carries no date, so equal models make equal files.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-
-
-def fingerprint(model: Stored) -> str:
-    return _digest(_members(model).values())
 
 
 def read(path: Path, kind: type[S]) -> S:
@@ -42,9 +52,12 @@ def read(path: Path, kind: type[S]) -> S:
             if content["version"] > VERSION:
                 raise InputError(f"{path}: this model is from a newer napari-levelcrf. Upgrade to open it.")
             arrays = [archive.read(f"{number}.npy") for number in range(content["arrays"])]
-            if archive.read("sha256").decode() != _digest([text, *arrays]):
+            if (checksum := archive.read("sha256").decode()) != _digest([text, *arrays]):
                 raise InputError(f"{path}: the model is damaged: it has been changed since it was saved.")
-        return kind.model_validate(content["model"], context=[_array(array) for array in arrays])
+        model = kind.model_validate(content["model"], context=[_array(array) for array in arrays])
+        # In version 1 the checksum is the fingerprint.
+        model._opened = model.fingerprint, str(content.get("fingerprint", checksum))
+        return model
     except InputError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -53,10 +66,10 @@ def read(path: Path, kind: type[S]) -> S:
         raise InputError(f"{path}: this is not a model file, or it is damaged.") from error
 
 
-def _members(model: Stored) -> dict[str, bytes]:
+def _members(model: Stored, **about: str) -> dict[str, bytes]:
     arrays: list[Array] = []
     fields = model.model_dump(mode="json", context=arrays)
-    members = {"model.json": json.dumps({"version": VERSION, "arrays": len(arrays), "model": fields}).encode()}
+    members = {"model.json": json.dumps({"version": VERSION, "arrays": len(arrays), "model": fields, **about}).encode()}
     for number, array in enumerate(arrays):
         np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
         members[f"{number}.npy"] = buffer.getvalue()

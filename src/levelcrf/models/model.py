@@ -25,13 +25,12 @@ from levelcrf.models.superpixel_crf import SuperpixelCRF
 from levelcrf.scene import Scene
 from levelcrf.segmentation import Segmentation
 from levelcrf.settings import Solver, Start, TrainSettings, Tuning
-from levelcrf.stored import Stored
 from levelcrf.structure import Structure
 from levelcrf.volume import Array, Volume
 from levelcrf.work import in_parallel
 
 
-class Model(Stored):
+class Model(model_file.Saved):
     """Everything that training learned. It holds no scan, path or patient identifier."""
 
     settings: TrainSettings
@@ -53,11 +52,6 @@ class Model(Stored):
     @property
     def spacing(self) -> tuple[float, ...]:
         return self.frame.spacing
-
-    @property
-    def fingerprint(self) -> str:
-        """The same for equal models, and only for them."""
-        return model_file.fingerprint(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         model_file.write(Path(path), self)
