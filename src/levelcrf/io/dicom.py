@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 AIR_HU = -1000
 REAL_HU = (-1024, 3000)
+NOBODY = re.compile(
+    r"(anon(ym(ous|i[sz]ed)?)?|none|null|unknown|na|no|removed|redacted|deidentified|patient|name|id|x+|0+)*"
+)
+"""What anonymisers write for every patient, less its punctuation."""
 
 
 class SeveralSeries(InputError):
@@ -34,6 +39,36 @@ class SeveralSeries(InputError):
 def list_series(folder: Path) -> list[str]:
     """The image series in a folder, each as its number and description."""
     return list(_series([file for file in listing(folder) if format_of(file) == "dicom"], labels=False))
+
+
+def patient_id(path: Path) -> str:
+    """What tells the patient of a DICOM file or folder from others, or "". It is never to be shown."""
+    header = first_header(path)
+    return "" if header is None else patient_of(header)
+
+
+def patient_of(header: Any) -> str:
+    """The patient's ID with its issuer, or else the name."""
+    for keyword in ("PatientID", "PatientName"):
+        value = str(header.get(keyword) or "").strip(" ^")
+        if not NOBODY.fullmatch(re.sub(r"[\W_]", "", value.casefold())):
+            issuer = header.get("IssuerOfPatientID") if keyword == "PatientID" else None
+            return f"{value}\\{issuer}" if issuer else value
+    return ""
+
+
+def first_header(path: Path) -> Any:
+    """The header of a DICOM file, or of a folder's first. None if there is none that can be read."""
+    try:
+        files = listing(path) if path.is_dir() else [path]
+        file = next((file for file in files if format_of(file) == "dicom"), None)
+        if file is None:
+            return None
+        from levelcrf.io.dicom_frames import header_of
+
+        return header_of(file)
+    except InputError:
+        return None
 
 
 def read_dicom(path: Path, files: Sequence[Path], series: str | None, *, labels: bool = False) -> Image:
@@ -61,7 +96,15 @@ def read_dicom(path: Path, files: Sequence[Path], series: str | None, *, labels:
     planes = list(np.moveaxis(data[0], 3, 0) if colour else data)
     name = stem(path) if series is None else first.description or series
     in_order = dict.fromkeys(frame.path for slot, frame in sorted(zip(slots, frames, strict=True), key=lambda x: x[0]))
-    return Image(name_channels(name, planes, colour=colour), grid, "dicom", tuple(in_order), placed=placed)
+    return Image(
+        name_channels(name, planes, colour=colour),
+        grid,
+        "dicom",
+        tuple(in_order),
+        placed=placed,
+        modality=str(first.header.get("Modality") or "").lower(),
+        hounsfield=not colour and all(frame.hounsfield for frame in frames),
+    )
 
 
 def _series(files: Sequence[Path], labels: bool) -> dict[str, list[Frame]]:

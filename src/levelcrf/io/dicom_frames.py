@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from levelcrf.volume import Array, Grid
 
 SAME_SLICE = 0.01  # mm
 ORDER = ("SeriesNumber", "EchoNumbers", "InstanceNumber")
+NOT_ATTENUATION = re.compile(r"LOCALIZER|SCOUT|^MAT_|^EFF_ATOMIC|^ELECTRON_DENS|IODINE|Z_?EFF|PERFUSION")  # image types
 UNEVEN = 0.15  # of a step; positions are often rounded to a tenth of a millimetre
 
 
@@ -57,6 +59,25 @@ class Frame:
         return self.header.Rows, self.header.Columns
 
     @property
+    def hounsfield(self) -> bool:
+        """A CT names its unit unless it is HU."""
+        header = self.header
+        if header.get("Modality") != "CT" or header.get("PhotometricInterpretation") != "MONOCHROME2":
+            return False
+        if any(NOT_ATTENUATION.search(word) for word in self.image_type):
+            return False
+        if tables := header.get("ModalityLUTSequence"):
+            return tables[0].get("ModalityLUTType") == "HU"
+        for holder in self.holders("PixelValueTransformationSequence"):
+            if _numbers(holder.get("RescaleIntercept"), 1) is not None:
+                unit = str(holder.get("RescaleType") or "").upper()
+                return unit == "HU" if unit else "Secondary Capture" not in UID(header.get("SOPClassUID", "")).name
+        return False
+
+    def holders(self, sequence: str) -> list[Any]:
+        return _holders(self.header, self.index, sequence)
+
+    @property
     def identity(self) -> tuple[Any, ...]:
         """The same for two copies of a file. Some anonymisers give all slices one UID, so that is not enough."""
         place = self.path if self.position is None else tuple(self.position)
@@ -73,6 +94,11 @@ class Frame:
 
         same_kind = (self.series, self.size) == (other.series, other.size)
         return same_kind and alike(self.directions, other.directions) and alike(self.spacing, other.spacing)
+
+
+def header_of(path: Path) -> Any:
+    with reading(path):
+        return _dataset(path, pixels=False)
 
 
 def frames_of(path: Path) -> list[Frame]:
@@ -149,13 +175,18 @@ def _unevenness(levels: Array) -> str:
     )
 
 
-def _frame(path: Path, header: Any, index: int) -> Frame:
+def _holders(header: Any, index: int, sequence: str) -> list[Any]:
+    """An enhanced file keeps a value for the frame or for all frames; a classic one keeps it at the top."""
     own, shared = header.get("PerFrameFunctionalGroupsSequence"), header.get("SharedFunctionalGroupsSequence")
     groups = [*([own[index]] if own else []), *(shared or [])]
+    return [*(item for group in groups for item in group.get(sequence) or ()), header]
+
+
+def _frame(path: Path, header: Any, index: int) -> Frame:
+    own = header.get("PerFrameFunctionalGroupsSequence")
 
     def numbers(sequence: str, keyword: str, count: int = 1) -> Array | None:
-        """An enhanced file keeps a value for the frame or for all frames; a classic one keeps it at the top."""
-        holders = [*(item for group in groups for item in group.get(sequence) or ()), header]
+        holders = _holders(header, index, sequence)
         return next((found for item in holders if (found := _numbers(item.get(keyword), count)) is not None), None)
 
     position = numbers("PlanePositionSequence", "ImagePositionPatient", 3)

@@ -46,6 +46,10 @@ class Image:
         A series is in slice order.
     placed
         Whether the file says where it lies in the patient. A picture does not.
+    modality
+        As in DICOM, in lower case: "ct", "mr", "pt", "us". Empty if the header does not say.
+    hounsfield
+        Whether the header makes it certain that the values are Hounsfield units.
     """
 
     channels: dict[str, Array]
@@ -54,6 +58,8 @@ class Image:
     files: tuple[Path, ...]
     notes: tuple[str, ...] = ()
     placed: bool = True
+    modality: str = ""
+    hounsfield: bool = False
 
 
 def extension(path: Path) -> str:

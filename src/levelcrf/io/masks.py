@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +14,9 @@ import numpy as np
 from levelcrf.case import Source
 from levelcrf.errors import InputError
 from levelcrf.io.atomic import atomic
-from levelcrf.io.formats import COLOUR_NAMES, PICTURES, Image, extension, reversed_axes
+from levelcrf.io.formats import COLOUR_NAMES, PICTURES, Image, extension, format_of, listing, reading, reversed_axes
 from levelcrf.io.images import read_stored
+from levelcrf.io.nrrd_header import nrrd_fields
 from levelcrf.volume import Array, Grid, Volume
 
 if TYPE_CHECKING:
@@ -43,6 +46,24 @@ def read_mask(path: str | Path, grid: Grid, *sources: Source) -> Array:
         f"{path}: the mask is in another space than its image. The mask has {_describe(mask.grid, image.placed)}; "
         f"the image has {_describe(scans[0].grid, image.placed)}."
     )
+
+
+def segment_names(path: str | Path) -> dict[int, str]:
+    """The name of each label value in a 3D Slicer NRRD or a DICOM SEG. A bad file is left to fail when it is read."""
+    path, names = Path(path), {}
+    with suppress(InputError), reading(path):
+        if format_of(path) == "nrrd":
+            fields = nrrd_fields(path)
+            for key, name in fields.items():
+                if found := re.fullmatch(r"Segment(\d+)_Name", key):
+                    names[int(fields.get(f"Segment{found[1]}_LabelValue", int(found[1]) + 1))] = name
+        for file in listing(path, outputs=True) if path.is_dir() else [path]:
+            if format_of(file) == "dicom":
+                from levelcrf.io.dicom_frames import header_of
+
+                for segment in header_of(file).get("SegmentSequence") or ():
+                    names[int(segment.SegmentNumber)] = str(segment.get("SegmentLabel") or "")
+    return {value: name for value, name in names.items() if value and name}
 
 
 def mask_suffix(source: Source | None) -> str:

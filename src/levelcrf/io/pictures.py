@@ -100,7 +100,9 @@ def _read_tiff(path: Path) -> Image:
     grid = Grid.regular(data.shape[1:], (step or 1.0, *across) if across and measured else None)
     if placed := "ras_affine" in imagej:
         grid = replace(grid, affine=np.array(imagej["ras_affine"].split(), float).reshape(4, 4))
-    return Image(name_channels(stem(path), list(data), colour=colour), grid, "tiff", (path,), placed=placed)
+    channels = name_channels(stem(path), list(data), colour=colour)
+    hounsfield = imagej.get("vunit") == "HU"
+    return Image(channels, grid, "tiff", (path,), placed=placed, hounsfield=hounsfield)
 
 
 def _idle(axes: str, shape: Sequence[int]) -> list[int]:
