@@ -14,9 +14,10 @@ from levelcrf import load_dataset
 from levelcrf.annotate.live import Start
 from levelcrf.annotate.loop import Sheet
 from levelcrf.annotate.project import PLAN, Project
-from levelcrf.annotate.records import Part
+from levelcrf.annotate.records import Part, Round
 from levelcrf.case import Case
 from levelcrf.errors import InputError
+from levelcrf.io.lock import locked
 from levelcrf.scene import BACKGROUND
 
 SHAPE = (5, 8, 6)
@@ -215,3 +216,68 @@ def test_damage_gives_a_plain_message_or_none(tmp_path, file):
                 Sheet.open(project, name)
             opened += 1
     assert opened < 20
+
+
+def test_two_windows_keep_each_others_scans_and_plan(project):
+    other = Project.for_work(project.folder)
+    for window, sign in ((project, 1), (other, -1)):
+        window.add([Case.from_arrays("new", {"t1": sign * np.eye(7, dtype=np.float32)})])
+    project.set_structures(PARTS)
+    other.revise(preset="muscle")
+    project.add_round(Round(masks=1, score=None))
+    other.add_round(Round(masks=2, score=None))
+    both = Project(project.folder)
+    assert [both.entry(name).load().channels["t1"].sum() for name in ("new", "new_2")] == [7, -7]
+    assert (list(both.plan.structures), both.plan.preset, len(both.plan.rounds)) == (PARTS, "muscle", 2)
+
+
+def test_structures_changed_in_another_window_are_not_overwritten(project):
+    other = Project(project.folder)
+    project.set_structures(PARTS)
+    with pytest.raises(InputError, match="Another window"):
+        other.set_structures(PARTS[1:])
+    assert list(other.plan.structures) == list(Project(project.folder).plan.structures) == PARTS
+
+
+def test_a_structure_that_another_window_removed_comes_back_once_it_is_painted(project):
+    project.set_structures(PARTS)
+    sheet = Sheet.open(Project(project.folder), "a")
+    project.set_structures(PARTS[:1])
+    sheet.accept(2 * bright(sheet), None)
+    assert Sheet.open(project, "a").start.labels.max() == len(project.structures) == 2
+
+
+def test_two_windows_on_one_scan_keep_all_strokes_and_the_accepted_mask(project):
+    ours, theirs = Sheet.open(project, "a"), Sheet.open(Project(project.folder), "a")
+    ours.strokes, theirs.strokes = painted(ours), painted(ours)[::-1]
+    ours.save()
+    theirs.save()
+    assert np.array_equal(Sheet.open(Project(project.folder), "a").strokes, ours.strokes | theirs.strokes)
+    theirs.accept(bright(theirs), theirs.strokes)
+    ours.start, ours.strokes = Start(1 - bright(ours), "proposed"), None
+    ours.chosen = True
+    ours.save()
+    again = Sheet.open(Project(project.folder), "a")
+    assert (again.project.state("a"), again.strokes) == ("drawn", None)
+    assert np.array_equal(again.start.labels, bright(theirs))
+
+
+def test_a_mask_accepted_in_another_window_is_replaced_only_when_asked_twice(project):
+    ours, theirs = Sheet.open(project, "a"), Sheet.open(Project(project.folder), "a")
+    theirs.accept(bright(theirs), None)
+    label = project.folder / "cases" / "a" / "label.nii.gz"
+    first = label.read_bytes()
+    with pytest.raises(InputError, match="another window has accepted"):
+        ours.accept(1 - bright(ours), None)
+    assert label.read_bytes() == first
+    ours.accept(1 - bright(ours), None)
+    assert np.array_equal(load_dataset(project.folder)[0].upright().labels, 1 - bright(ours))
+    assert [path.read_bytes() for path in project.folder.glob("work/a/replaced-*")] == [first]
+
+
+def test_a_save_waits_for_another_but_reading_does_not(project, monkeypatch):
+    monkeypatch.setattr("levelcrf.io.lock.WAIT_SECONDS", 0.1)
+    with locked(project.folder):
+        assert len(load_dataset(project.folder, labels=False)) == 3
+        with pytest.raises(InputError, match="still saving"):
+            project.revise(preset="muscle")

@@ -44,6 +44,7 @@ class Sheet:
     def open(cls, project: Project, name: str, progress: Progress = quiet) -> Sheet:
         """A scan as it was left. A fresh one starts from the mask that came with it, or else from the model's."""
         progress(0, f"Reading {name}")
+        project.refresh()
         record, case = project.records[name], project.entry(name).load().upright()
         strokes, labels = project.strokes(case), project.start(case)
         start = None if labels is None or record.start is None else Start(labels, record.start)
@@ -118,6 +119,7 @@ def latest_model(project: Project) -> Model | None:
 
 def retrain(project: Project, progress: Progress = quiet) -> Model:
     """Train on the project as `levelcrf train` would, keep the model there, and note its score."""
+    project.refresh()
     structures, masks = project.structures, sum(map(project.finished, project.records.values()))
     model = train(project.entries(labelled=True), progress=progress, **project.choices())
     pairs = zip(model.structures, structures, strict=True)
@@ -126,12 +128,13 @@ def retrain(project: Project, progress: Progress = quiet) -> Model:
     model.save(project.model_path)
     scores = [structure.score for structure in coloured if structure.score is not None]
     latest = Round(masks=masks, score=float(np.mean(scores)) if scores else None)
-    project.revise(rounds=(*project.plan.rounds, latest))
+    project.add_round(latest)
     return model
 
 
 def most_useful_case(project: Project, but: str | None = None, progress: Progress = quiet) -> str | None:
     """Of a few unfinished scans drawn from the list, the one that the model doubts most; with no model, the first."""
+    project.refresh()
     waiting = [name for name, record in project.records.items() if not project.finished(record) and name != but]
     model = latest_model(project)
     if model is None or len(waiting) < 2:

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from levelcrf import load_dataset, load_model, train
 from levelcrf.annotate.project import Project
+from levelcrf.annotate.records import Part
 from levelcrf.case import Case
 from levelcrf.gui import layers
 from levelcrf.gui.annotate.easel import DOUBT, RESULT
@@ -156,3 +157,11 @@ def test_a_full_disk_is_reported_and_the_strokes_outlive_a_change_of_scan(widget
         assert "Not saved" in widget.warning.text()
     qtbot.waitUntil(lambda: not widget.warning.text(), timeout=60_000)
     assert Project(widget.project.folder).state("s0") == "begun"
+
+
+def test_a_structure_added_in_another_window_shows_with_the_next_scan(widget, settle):
+    other = Project(widget.project.folder)
+    other.set_structures([*other.plan.structures, Part(name="rim", colour="#56b4e9")])
+    widget.open_case("s1")
+    settle(widget)
+    assert [name for _, name in widget.structures.table.texts()] == ["object", "rim"]

@@ -43,6 +43,16 @@ class StructureList(QWidget):
                 cell.setIcon(swatch(part.colour))
         self.remove_button.setEnabled(len(self._parts) > 1)
 
+    def follow(self) -> None:
+        """Show the project's structures if they have changed, here or in another window."""
+        if self._project is not None and self._shown != self._project.plan.structures:
+            self.use(self._project)
+            self.changed.emit()
+
+    @property
+    def _shown(self) -> tuple[Part, ...]:
+        return tuple(self._parts)
+
     def _add(self) -> None:
         if name := self._ask_name("Masks that were accepted without it will need another look.", ""):
             self._save([*self._parts, Part(name=name, colour=COLOURS[len(self._parts) % len(COLOURS)])])
@@ -72,6 +82,9 @@ class StructureList(QWidget):
     def _save(self, parts: list[Part]) -> None:
         if self._project is None:
             raise InputError("First choose a project folder.")
-        self._project.set_structures(parts)
-        self.use(self._project)
-        self.changed.emit()
+        try:
+            if self._shown != self._project.plan.structures:
+                raise InputError("Another window has changed the structures. Check, and make your change again.")
+            self._project.set_structures(parts)
+        finally:
+            self.follow()

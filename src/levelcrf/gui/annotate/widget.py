@@ -145,7 +145,7 @@ class AnnotateWidget(Panel):
         self.structures.changed.connect(self.easel.restructure)
         self.structures.changed.connect(self._refresh)
         self.preset = combo(get_args(Preset), "The settings to train with. Generic suits any task that is not listed.")
-        self.preset.activated.connect(guarded(lambda: self._opened().revise(preset=self.preset.currentText())))
+        self.preset.activated.connect(guarded(self._set_preset))
         self.setup = Fold("Structures and task", self.structures, labelled("Task", self.preset))
         return stack(QWidget(), self.table, row(self.add_button, self.next_button), self.setup)
 
@@ -188,6 +188,12 @@ class AnnotateWidget(Panel):
             raise InputError("First choose a project folder.")
         return self.project
 
+    def _set_preset(self) -> None:
+        try:
+            self._opened().revise(preset=self.preset.currentText())
+        finally:
+            self._refresh()
+
     def _ask_project(self) -> None:
         if folder := ask_folder(self, "Choose an empty folder, or a project"):
             self.open_project(folder)
@@ -198,7 +204,6 @@ class AnnotateWidget(Panel):
         self.easel.clear()
         self.project = project
         self.structures.use(project)
-        self.preset.setCurrentText(project.plan.preset)
         self._refresh()
         if begun := [name for name, record in project.records.items() if record.strokes]:
             self.open_case(begun[0])
@@ -233,6 +238,8 @@ class AnnotateWidget(Panel):
                 sheet.save()
             if name is None:
                 return None
+            if (shown := easel.sheet) is not None and shown.project is project and shown.case.name == name:
+                return shown
             opened = Sheet.open(project, name, progress)
             ready_to_show(opened.case)
             return opened
@@ -243,6 +250,7 @@ class AnnotateWidget(Panel):
             elif easel.sheet is None or easel.sheet.case.name != sheet.case.name:
                 self.tasks.cancel("start")
                 easel.put(sheet)
+            self._refresh()
 
         self.tasks.run("open", read, show)
 
@@ -272,6 +280,9 @@ class AnnotateWidget(Panel):
         self.warning.say(self.easel.problem, *(sheet.warnings if sheet else ()))
         if project is None:
             return
+        self.structures.follow()
+        if not self.preset.view().isVisible():
+            self.preset.setCurrentText(project.plan.preset)
         self.folder.say(project.folder.name)
         plain_tip(self.folder, str(project.folder))
         rows = [[name, project.state(name)] for name in project.records]
