@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from levelcrf.cli.options import DatasetPath, OutputFolder, ScanOptions, Scheduler, TrainOptions, check_writable
+from levelcrf.cli.options import DatasetPath, LabelOptions, OutputFolder, ScanOptions, Scheduler, TrainOptions, check_writable
 from levelcrf.errors import InputError
 
 
@@ -14,6 +14,7 @@ def evaluate(
     *,
     folds: Annotated[int, Option(min=2, help="Patients are split this many ways, and each part is tested.")] = 3,
     options: TrainOptions,
+    labelling: LabelOptions,
     scans: ScanOptions,
     scheduler: Scheduler = None,
 ) -> None:
@@ -22,11 +23,12 @@ def evaluate(
     check_writable(output)
     from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, show_table, warn
     from levelcrf.study import evaluation
-    from levelcrf.study.scores import FILES
+    from levelcrf.study.scores import FILES, check_free
 
     if dataset.resolve() in [(output / name).resolve() for name in FILES]:
         raise InputError(f"{dataset}: the results would replace this file. Give another folder.")
-    cases = options.load(dataset, scans)
+    check_free(output)
+    cases = labelling.load(dataset, scans)
     with progress_bar() as progress:
         result = evaluation.evaluate(cases, folds=folds, progress=progress, scheduler=scheduler, **choices)
     result.save(output)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 
 from levelcrf.case import Case, Entry
@@ -18,9 +18,20 @@ from levelcrf.io.masks import mask_suffix, read_mask, write_mask
 from levelcrf.models.model import Model
 from levelcrf.settings import Solver, Start
 from levelcrf.study.cohort import Outcome, loaded, run_cohort
-from levelcrf.study.ledger import file_hash, is_foreign, receipt_of, receipted
+from levelcrf.study.ledger import (
+    Origin,
+    copy_if_origin_unknown,
+    file_hash,
+    is_foreign,
+    is_of_another_scan,
+    receipt_of,
+    receipted,
+)
 from levelcrf.volume import Array
 from levelcrf.work import Progress, quiet
+
+# The last release that changed what mask a saved model gives. Raising it has every earlier mask made again.
+MASKS_SINCE = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,7 @@ class Batch:
     suffix
         The masks' extension. None suits each case's own format.
     overwrite
-        Whether to replace a mask that someone else made or edited. An input is never replaced.
+        Whether to replace another scan's mask, or one that someone else made or edited. An input is never replaced.
     """
 
     model: Model
@@ -61,20 +72,28 @@ class Batch:
 
     def _segment(self, fingerprint: str, entry: Entry) -> Written:
         with loaded(entry) as case:
-            path = self._path(case)
+            path, origin = self._path(case), Origin.of(case)
             case = match_channels(case, self.model.channels)
             sources = [case.source] if case.source else []
             start = read_mask(self.start, case.grid, *sources) if isinstance(self.start, Path) else self.start
             recipe = self._recipe(fingerprint, case, start, path)
             receipt = receipt_of(path)
             if receipt and path.exists() and (receipt.recipe, receipt.mask) == (recipe, file_hash(path)):
+                if receipt.origin != origin:
+                    with suppress(InputError):  # a finished folder may be read-only
+                        receipt.model_copy(update={"origin": origin}).save(path)
                 return Written(path, case.notes, receipt.warnings, kept=True)
+            if not self.overwrite and is_of_another_scan(path, origin):
+                raise InputError(
+                    f"{path}: this is the mask of another scan with the same name. Give another folder, or --overwrite."
+                )
             if not self.overwrite and is_foreign(path):
                 _set_aside_if_damaged(path)
             result = self.model.segment(case, solver=self.solver, beta=self.beta, start=start)
-            with receipted(path, recipe, result.warnings) as draft:
+            copied = () if self.overwrite else copy_if_origin_unknown(path)
+            with receipted(path, recipe, result.warnings, origin) as draft:
                 write_mask(draft, result.labels, case.source, result.structures)
-        return Written(path, case.notes, result.warnings, kept=False)
+        return Written(path, case.notes, result.warnings + copied, kept=False)
 
     def _path(self, case: Case) -> Path:
         path = self.folder / f"{case.name}{self.suffix or mask_suffix(case.source)}"
@@ -90,8 +109,8 @@ class Batch:
         source = case.source
         # A DICOM SEG refers to its slices by their identifiers.
         slices = [file_hash(file) for file in source.files] if source and path.suffix == ".dcm" else []
-        version, grid = metadata.version("napari-levelcrf"), (case.grid.shape, case.grid.affine.tolist())
-        digest = hashlib.sha256(ascii([version, fingerprint, self.solver, self.beta, grid, slices]).encode())
+        grid = case.grid.shape, case.grid.affine.tolist()
+        digest = hashlib.sha256(ascii([MASKS_SINCE, fingerprint, self.solver, self.beta, grid, slices]).encode())
         digest.update(bytes([case.grid.measured]))
         for array in case.channels.values():
             digest.update(array.ravel("K").data)

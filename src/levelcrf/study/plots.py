@@ -28,7 +28,7 @@ def save_figure(path: Path, figure: Figure) -> None:
 
 
 def scores_figure(evaluation: Evaluation, width: float = 8, height: float = 4.2, names: bool = True) -> Figure:
-    """Each case's Jaccard for each method, with the cases in order of their best score. One panel a structure."""
+    """Each method's Jaccard on the cases that have the structure, sorted by their best. One panel a structure."""
     structures = evaluation.by_structure()
     figure = Figure((width, height * len(structures)), layout="constrained")
     panels = figure.subplots(len(structures), squeeze=False)[:, 0]
@@ -36,9 +36,9 @@ def scores_figure(evaluation: Evaluation, width: float = 8, height: float = 4.2,
         best = best_jaccard(methods)
         place = {case: number for number, case in enumerate(sorted(best, key=best.__getitem__), 1)}
         for number, (method, scores) in enumerate(methods.items()):
-            points = np.array(sorted((place[score.case], score.jaccard) for score in scores))
+            points = np.array(sorted((place[score.case], score.jaccard) for score in scores if not score.absent))
             style = {"marker": _MARKERS[number % len(_MARKERS)], "color": METHOD_COLOURS.get(method)}
-            axes.plot(*points.T, label=method, markersize=4.5, linewidth=1, zorder=20 - number, **style)
+            axes.plot(*points.reshape(-1, 2).T, label=method, markersize=4.5, linewidth=1, zorder=20 - number, **style)
         axes.set(ylim=(-0.03, 1.03), xlabel="Cases, sorted by their best score", ylabel="Jaccard")
         if names and len(place) <= _MOST_NAMES:
             short = [case if len(case) <= 24 else f"…{case[-23:]}" for case in place]

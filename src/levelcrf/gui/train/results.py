@@ -12,7 +12,7 @@ from levelcrf.gui.controls import Fold, Note, Panel, Table, ask_folder, button, 
 from levelcrf.gui.controls.basics import WIDTH
 from levelcrf.gui.controls.dialogs import ask
 from levelcrf.gui.tasks import inform
-from levelcrf.study.scores import FILES, Evaluation
+from levelcrf.study.scores import FALSE_FINDINGS, FILES, Evaluation
 
 if TYPE_CHECKING:
     from levelcrf.models.learner import Weights
@@ -55,16 +55,20 @@ class EvaluationFold(Fold):
 
     def __init__(self, panel: Panel) -> None:
         self.table = Table(["Method", "Dice", "Jaccard", "HD95", "Best in"], most_rows=9)
-        self.plot = QLabel()
+        self.absent, self.plot = Note(), QLabel()
         self.notes = Note(warning=True)
         self.save_button = button("Save the tables and plot…", self._save, f"Write {', '.join(FILES)} in a folder.")
-        super().__init__("Evaluation", self.table, self.plot, self.notes, self.save_button)
+        super().__init__("Evaluation", self.table, self.absent, self.plot, self.notes, self.save_button)
         self._panel = panel
         self.evaluation = Evaluation(())
 
     def describe(self, evaluation: Evaluation, plot: bytes) -> None:
         self.evaluation = evaluation
-        self.table.fill([list(line.values()) for line in evaluation.overview()])
+        lines = evaluation.overview()
+        false = [f"{line['Method']} in {line.pop(FALSE_FINDINGS)}" for line in lines if FALSE_FINDINGS in line]
+        self.table.fill([list(line.values()) for line in lines])
+        apart = f"Cases without the structure are not in the table. False findings among them: {'; '.join(false)}."
+        self.absent.say(apart if false else "")
         picture = QPixmap()
         picture.loadFromData(plot)
         picture.setDevicePixelRatio(SHARPNESS)
@@ -81,7 +85,9 @@ class EvaluationFold(Fold):
         there = [name for name in FILES if (folder / name).exists()]
         if not there or ask(self, "Save the results", f"Replace {', '.join(there)}?", {}):
             saved = f"Saved {', '.join(FILES)}."
-            self._panel.tasks.run("save results", lambda _: evaluation.save(folder), lambda _: inform(saved))
+            self._panel.tasks.run(
+                "save results", lambda _: evaluation.save(folder, overwrite=bool(there)), lambda _: inform(saved)
+            )
 
 
 def docked_plot(evaluation: Evaluation) -> bytes:
