@@ -67,7 +67,7 @@ def test_nothing_of_the_patient_leaves_a_dicom_header_but_in_the_seg(report, tmp
 
 def test_a_model_of_slices_needs_one_picked(report, tmp_path):
     folder = made.folder(tmp_path / "scans")
-    ran = report(folder, "--slice", "a=7", "--height", "a=150", planar=True)
+    ran = report(folder, "--slice", "a=7", "--height", "a=1.5", planar=True)
     assert (ran.code, ran.errors[0].startswith("Error: b: this model outlines single slices")) == (1, True)
     row = table(tmp_path)["a", "muscle"]
     area = np.pi * (0.9**2 - 0.15**2)
@@ -85,7 +85,8 @@ def test_a_height_that_gives_no_index_is_pointed_out(report, tmp_path):
     ("options", "cause"),
     [
         (["--height", "170"], "say which case"),
-        (["--height", "a=1.7"], "give centimetres"),
+        (["--height", "a=69"], "give centimetres"),
+        (["--height", "a=1.7cm"], "give centimetres"),
         (["--height", "a=nan"], "give centimetres"),
         (["--slice", "z=3"], "no case called z"),
         (["--slice", "a=2.5"], "whole number"),

@@ -58,11 +58,11 @@ def test_a_review_comes_back_and_the_model_is_not_asked_again(monkeypatch):
     assert reopened(scan.upright())[0].review == review
 
 
-@pytest.mark.parametrize("change", ["model", "voxel", "spacing", "name"])
+@pytest.mark.parametrize("change", ["model", "voxel", "spacing"])
 def test_a_review_holds_for_its_own_scan_and_model_alone_and_is_never_lost(change):
     scan, trained = scans.case(3), scans.model()
     review = edit_and_accept(scan)
-    other = scans.case(3, "renamed" if change == "name" else None)
+    other = scans.case(3)
     if change == "model":
         trained = trained.with_tuning(0, Tuning(bias=0.1))
     elif change == "voxel":
@@ -99,17 +99,98 @@ def test_accepting_holds_for_one_outline():
     assert review.but(status="flagged").but(labels=review.proposed).status == "flagged"
 
 
-def test_two_windows_on_one_case_lose_neither_edit():
+def window(scan):
+    """Open a case, and return its store and a function that saves changes to it as the widget would."""
+    chart, worklist = reopened(scan)
+    shown = [chart.review]
+
+    def change(**changes):
+        shown.append(shown[-1].but(**changes))
+        worklist.record(scan.name, shown[-1])
+        worklist.store.flush()
+        return shown[-1]
+
+    change()
+    return worklist.store, change
+
+
+def marked(review, row):
+    labels = review.labels.array()
+    labels[0, row, 3:9] = 1
+    return Runs.of(labels)
+
+
+def test_a_flag_keeps_the_outline_note_and_height_of_another_window():
     scan = scans.case(3)
-    chart, slow = reopened(scan)
-    slow.record(scan.name, chart.review)
-    slow.store.flush()
+    store, change = window(scan)
     theirs = edit_and_accept(scan)
-    slow.chart(scan)  # as an export does
-    slow.record(scan.name, ours := chart.review.but(status="flagged"))
-    slow.store.flush()
-    assert reopened(scan)[0].review == ours
-    assert Store().earlier(ours) == theirs
+    store.find(theirs.case, theirs.scan, theirs.model)  # as an export does
+    change(status="flagged")
+    merged = reopened(scan)[0].review
+    assert (merged.status, merged.labels, merged.note, merged.height) == ("flagged", theirs.labels, "Seen", 170)
+    assert "marked the case as accepted" in store.take_merged()[scan.name]
+    assert not store.take_merged()
+
+
+def test_notes_of_two_windows_are_joined_however_they_are_typed():
+    scan = scans.case(3)
+    _, change = window(scan)
+    edit_and_accept(scan)
+    for note in ("L", "La", "", "L", "Lo", "Look"):
+        change(note=note)
+    merged = reopened(scan)[0].review
+    assert (merged.status, merged.note) == ("accepted", "Seen / Look")
+
+
+def test_an_acceptance_never_passes_to_an_outline_of_another_window():
+    scan = scans.case(3)
+    (_, first), (store, second) = window(scan), window(scan)
+    edited = first(labels=marked(first(), 3))
+    second(status="accepted")
+    merged = reopened(scan)[0].review
+    assert (merged.status, merged.labels) == ("to review", edited.labels)
+    assert scan.name in store.take_merged()
+
+
+def test_of_two_edited_outlines_the_earlier_is_offered():
+    scan = scans.case(3)
+    store, change = window(scan)
+    theirs = edit_and_accept(scan)
+    ours = change(labels=marked(change(), 5))
+    merged = reopened(scan)[0].review
+    assert (merged.status, merged.labels, Store().earlier(merged)) == ("to review", ours.labels, theirs)
+    assert "outline is kept" in store.take_merged()[scan.name]
+
+
+def test_a_renamed_scan_keeps_its_review_until_that_is_taken_back():
+    renamed = scans.case(3, "renamed")
+    window(renamed)
+    review = edit_and_accept(scans.case(3))
+    store, change = window(renamed)
+    assert change() == review.renamed("renamed")
+    change(labels=review.proposed, note="", height=None)
+    assert not reopened(renamed)[0].review.touched
+    assert reopened(scans.case(3))[0].review == review
+    assert not store.take_merged()
+
+
+def test_a_renamed_scan_keeps_the_review_of_each_slice():
+    trained, renamed = scans.model(planar=True), scans.case(3, "renamed")
+    first = edit_and_accept(scans.case(3), trained, level=7)
+    edit_and_accept(renamed, trained, level=8)
+    assert reopened(renamed, trained)[0].review.level == 8
+    assert reopened(renamed, trained, 7)[0].review.labels == first.labels
+
+
+def test_twins_in_one_list_are_reviewed_apart_and_swapped_names_follow_the_voxels():
+    def statuses(*cases):
+        worklist = Worklist(scans.model(), cases, Store())
+        worklist.fill()
+        return {line.name: line.status for line in worklist.lines()}
+
+    edit_and_accept(scans.case(3, "a"))
+    assert statuses(scans.case(3, "a"), scans.case(3, "twin")) == {"a": "accepted", "twin": "to review"}
+    assert statuses(scans.case(4, "a"), scans.case(3, "b")) == {"a": "to review", "b": "accepted"}
 
 
 def test_what_could_not_be_written_is_kept_for_the_next_try(tmp_path):

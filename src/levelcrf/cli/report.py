@@ -25,7 +25,7 @@ def report(
     ] = None,
     heights: Annotated[
         list[str] | None,
-        Option("--height", metavar="[CASE=]CM", help="The patient's height, for the skeletal muscle index."),
+        Option("--height", metavar="[CASE=]CM", help="The patient's height, for the muscle index: 175, 1.75m or 69in."),
     ] = None,
     masks: Annotated[Format | None, Option(help="Also write each outline, with its edits, in this format.")] = None,
     reviews: Annotated[
@@ -44,16 +44,14 @@ def report(
     from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, warn
     from levelcrf.models.model import load_model
     from levelcrf.study.review.export import TABLE, Export
-    from levelcrf.study.review.record import HEIGHTS
+    from levelcrf.study.review.height import read_height
     from levelcrf.study.review.store import Store
     from levelcrf.study.review.worklist import Worklist
 
     trained = load_model(model)
     entries = scans.load(dataset, trained.channels, labels=False).entries
     names = [entry.name for entry in entries]
-    centimetres = _by_case("--height", heights, names, float)
-    if wrong := [height for height in centimetres.values() if not HEIGHTS[0] <= height <= HEIGHTS[1]]:
-        raise InputError(f"--height {wrong[0]:g}: give centimetres, from {HEIGHTS[0]} to {HEIGHTS[1]}.")
+    centimetres = _by_case("--height", heights, names, read_height)
     worklist = Worklist(trained, entries, Store(reviews))
     slices = _by_case("--slice", levels, names, int)
     export = Export(worklist, output.absolute(), model.stem, masks and SUFFIXES[masks], slices, centimetres)
@@ -81,6 +79,8 @@ def _by_case(option: str, given: Sequence[str] | None, names: Sequence[str], kin
             raise InputError(f"{option} {text}: there is no case called {name}.")
         try:
             values[name or names[0]] = kind(number)
+        except InputError as error:
+            raise InputError(f"{option} {text}: {error}") from None
         except ValueError:
-            raise InputError(f"{option} {text}: give a {'whole ' * (kind is int)}number.") from None
+            raise InputError(f"{option} {text}: give a whole number.") from None
     return values

@@ -231,3 +231,27 @@ def test_a_dicom_series_goes_out_with_its_edits(start, settle, choose_path, tmp_
     assert highdicom.seg.segread(tmp_path / "m.dcm").pixel_array.sum() == np.count_nonzero(labels)
     for name in ("r.html", "all/series.html"):
         assert re.search("edited by hand.*Accepted", (tmp_path / name).read_text("utf-8"), re.DOTALL)
+
+
+def test_a_height_is_read_aloud_as_it_is_typed(start, settle, qtbot):
+    panel = start()
+    numbers, heights = panel.numbers, []
+    for key in "1.8":
+        qtbot.keyClicks(numbers.patient_height, key)
+        heights.append(panel.desk.review.height)
+    assert (heights, numbers.height_read.text()) == ([None, None, 180], "The height is taken as 180 cm.")
+    numbers.patient_height.selectAll()
+    qtbot.keyClicks(numbers.patient_height, "69")
+    settle(panel)
+    assert (panel.desk.review.height, "No height is used" in numbers.height_problem.text()) == (None, True)
+
+
+def test_a_decision_from_another_window_is_shown_and_kept(start, settle, qtbot, notices):
+    panel = start()
+    chart, other = scans.reopened(panel.desk.chart.given)
+    other.record(panel.desk.name, chart.review.but(status="accepted"))
+    other.store.flush()
+    qtbot.keyClicks(panel.cases.note, "x")
+    settle(panel)
+    assert (panel.desk.review.status, panel.desk.review.note) == ("accepted", "x")
+    assert "another window" in notices[-1]

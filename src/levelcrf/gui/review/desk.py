@@ -11,7 +11,7 @@ from levelcrf.errors import InputError
 from levelcrf.gui import layers
 from levelcrf.gui.controls import Panel, channels_match
 from levelcrf.gui.geometry import slice_in_view
-from levelcrf.gui.tasks import notify
+from levelcrf.gui.tasks import notify, warn
 from levelcrf.study.review.store import Store
 
 if TYPE_CHECKING:
@@ -154,6 +154,11 @@ class Desk:
                 notify(error)
             self.unsaved = "" if error is None else f"Your work is not saved. {error}"
             self.listed.emit()
+            merged = self.store.take_merged()
+            for message in merged.values():
+                warn(message)
+            if self.name in merged:
+                self.open(self.name)
 
         assert self.worklist is not None
         self.worklist.record(self.name, review)
@@ -219,3 +224,5 @@ class Desk:
             self.store.flush()
         except InputError as error:
             notify(error)
+        for message in self.store.take_merged().values():
+            warn(message)

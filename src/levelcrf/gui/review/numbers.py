@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from qtpy.QtCore import QRegularExpression
-from qtpy.QtGui import QRegularExpressionValidator
 from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
 
+from levelcrf.errors import InputError
 from levelcrf.gui.controls import Note, Table, button, plain_tip, row, stack
 from levelcrf.gui.review.desk import Desk
-from levelcrf.study.review.record import HEIGHTS
+from levelcrf.study.review.height import read_height
 
 if TYPE_CHECKING:
     from levelcrf.study.measure import Measured
@@ -24,13 +23,15 @@ class Numbers(QWidget):
         self._desk = desk
         self.hint = Note()
         self.pick_button = button("Measure this slice", desk.pick_slice, "The axial slice in view.")
-        self.patient_height = QLineEdit()
-        self.patient_height.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,3}"), self))
+        self.patient_height = QLineEdit(placeholderText="175 cm", maxLength=20)
+        self.height_read, self.height_problem = Note(), Note(warning=True)
         plain_tip(self.patient_height, "The patient's height, for the skeletal muscle index.")
         self.patient_height.textEdited.connect(self._set_height)
-        self._height_row = row(QLabel("Height (cm)"), self.patient_height)
+        self._height_row = row(QLabel("Height"), self.patient_height)
         self.table = Table(["Structure", "Measurement", "Value"], stretch=1, most_rows=6)
-        stack(self, self.hint, row(self.pick_button, self._height_row), self.table)
+        stack(
+            self, self.hint, row(self.pick_button, self._height_row), self.height_read, self.height_problem, self.table
+        )
         desk.opened.connect(self._open)
         desk.changed.connect(self._say_hint)
         desk.measured.connect(self._fill)
@@ -44,6 +45,8 @@ class Numbers(QWidget):
         self._height_row.setVisible(bool(review and chart.muscles and chart.case.grid.measured))
         self.table.setVisible(review is not None)
         self.patient_height.setText(f"{review.height:g}" if review and review.height else "")
+        self.height_read.say()
+        self.height_problem.say()
         self._say_hint()
 
     def _say_hint(self) -> None:
@@ -56,7 +59,14 @@ class Numbers(QWidget):
             self.hint.say(f"Slice {review.level} is measured.")
 
     def _set_height(self, text: str) -> None:
-        self._desk.change(height=int(text) if HEIGHTS[0] <= int(text or 0) <= HEIGHTS[1] else None)
+        height, problem = None, ""
+        try:
+            height = read_height(text) if text.strip() else None
+        except InputError as error:
+            problem = f"No height is used: {error}"
+        self.height_read.say(f"The height is taken as {height:g} cm." if height else "")
+        self.height_problem.say(problem)
+        self._desk.change(height=height)
 
     def _fill(self, measurements: list[Measured]) -> None:
         self.table.fill([[found.name, one.name, one.text] for found in measurements for one in found.quantities])

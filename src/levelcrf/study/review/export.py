@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from levelcrf.case import Entry
 from levelcrf.errors import InputError
 from levelcrf.io.masks import mask_suffix, write_mask
 from levelcrf.study.cohort import Outcome, loaded, run_cohort
-from levelcrf.study.ledger import is_foreign, receipted
+from levelcrf.study.ledger import Origin, copy_if_origin_unknown, is_of_another_scan, own_file
 from levelcrf.study.measure import INDEX
 from levelcrf.study.review.chart import Chart
 from levelcrf.study.review.report import write_report
@@ -22,6 +22,7 @@ from levelcrf.work import Progress, quiet
 
 TABLE = "measurements.csv"
 MASKS = "masks"
+RECIPE = "review"
 
 Row = dict[str, Any]
 
@@ -57,27 +58,43 @@ class Export:
 
     def run(self, progress: Progress = quiet) -> list[Outcome[Reported]]:
         """A case that fails is in the table too, so that nobody takes the rest for the whole cohort."""
-        with _own(self.folder / TABLE) as table:
-            outcomes = run_cohort(self._report, self.worklist.entries, progress, "Reporting")
+        taken: list[Path] = []
+        with own_file(self.folder / TABLE, RECIPE) as table:
+            outcomes = run_cohort(partial(self._report, taken), self.worklist.entries, progress, "Reporting")
+            if taken:
+                raise InputError(
+                    f"{min(taken)}: this is of another scan with the same name, so it and {TABLE} are kept. "
+                    "Give another folder."
+                )
             rows = [row for outcome in outcomes if outcome.result for row in outcome.result.rows]
             rows += [{"Case": one.name, "Status": "failed", "Warnings": one.error} for one in outcomes if one.error]
             write_csv(table, rows)
         return outcomes
 
-    def _report(self, entry: Entry) -> Reported:
+    def _report(self, taken: list[Path], entry: Entry) -> Reported:
         path = self.folder / f"{entry.name}.html"
         if path.parent != self.folder:
             raise InputError(f"{entry.name}: a report cannot be named after this case, because its name holds a slash.")
         with loaded(entry) as case:
+            origin, mask = (
+                Origin.of(case),
+                self.folder / MASKS / f"{case.name}{self.suffix or mask_suffix(case.source)}",
+            )
+            paths = [path] if self.suffix is None else [path, mask]
+            if others := [one for one in paths if is_of_another_scan(one, origin)]:
+                taken.extend(others)
+                raise InputError(f"{others[0]}: this is of another scan with the same name.")
             chart = self.worklist.chart(case, self.levels.get(entry.name))
             if chart.review and entry.name in self.heights:
                 chart = chart.reviewed(chart.review.changed(height=self.heights[entry.name]))
-            with _own(path) as page:
+            copied = [warning for one in paths for warning in copy_if_origin_unknown(one)]
+            with own_file(path, RECIPE, origin) as page:
                 write_report(page, chart, self.model_name)
                 if self.suffix is not None:
-                    with _own(self.folder / MASKS / f"{case.name}{self.suffix or mask_suffix(case.source)}") as mask:
-                        write_mask(mask, chart.labels, case.source, chart.model.structures)
-            return self._reported(chart)
+                    with own_file(mask, RECIPE, origin) as draft:
+                        write_mask(draft, chart.labels, case.source, chart.model.structures)
+            reported = self._reported(chart)
+            return replace(reported, warnings=(*reported.warnings, *copied))
 
     def _reported(self, chart: Chart) -> Reported:
         review = chart.review
@@ -87,28 +104,16 @@ class Export:
         about |= {"Warnings": " ".join(chart.cautions), "Doubt": round(review.doubt, 3)}
         about |= {"Model": self.model_name, "Model fingerprint": f"sha256:{review.model[:12]}"}
         about |= {"Slice": review.level} if review.sliced else {}
-        about |= {"Height (cm)": review.height} if chart.muscles else {}
+        about |= {"Height (cm)": review.usable_height} if chart.muscles else {}
         rows = [
             {"Case": review.case, "Structure": found.name}
             | {one.heading: one.value and float(f"{one.value:.8g}") for one in found.quantities}
             | about
             for found in chart.measurements
         ]
-        warnings = review.warnings
+        warnings = review.warnings + tuple(f"{review.case}: {caution}" for caution in review.height_cautions)
         if review.case in self.levels and not chart.takes_slice:
             warnings += (f"{review.case}: the slice was not used, since the whole scan is measured.",)
         if review.case in self.heights and not any(INDEX in column for row in rows for column in row):
             warnings += (f"{review.case}: there is no index. It takes muscle on CT, a voxel size and one slice.",)
         return Reported(status, rows, chart.case.notes, warnings)
-
-
-@contextmanager
-def _own(path: Path) -> Iterator[Path]:
-    """Yield where to write a file. Our own earlier export is replaced, and never one that someone has added to."""
-    try:
-        if is_foreign(path):
-            raise InputError(f"{path}: someone else made or edited this file, so it is kept. Give another folder.")
-        with receipted(path, "review") as draft:
-            yield draft
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror or error}).") from error

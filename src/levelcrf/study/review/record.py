@@ -10,10 +10,11 @@ import numpy as np
 from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt, model_validator
 
 from levelcrf.settings import Settings
+from levelcrf.study.review.height import plausible
 from levelcrf.volume import Array
 
 MAX_NOTE = 400  # characters; so many still leave a report on one page
-HEIGHTS = (40, 250)  # centimetres; a height in metres is refused
+HEIGHTS = (40, 250)  # centimetres that a file may hold; only a `plausible` height is used
 
 Status = Literal["to review", "accepted", "flagged"]
 
@@ -86,6 +87,21 @@ class Review(Settings):
     def touched(self) -> bool:
         """Whether it holds any of a person's work."""
         return self.edited or self.status != "to review" or bool(self.note or self.strokes or self.height)
+
+    @property
+    def usable_height(self) -> float | None:
+        return self.height if self.height and plausible(self.height) else None
+
+    @property
+    def height_cautions(self) -> list[str]:
+        if self.height == self.usable_height:
+            return []
+        return [f"The saved height, {self.height:g}, may not be in centimetres, so there is no index. Enter it again."]
+
+    def renamed(self, case: str) -> Review:
+        old = f"{self.case}: "
+        warnings = tuple(f"{case}: {one.removeprefix(old)}" if one.startswith(old) else one for one in self.warnings)
+        return self.model_copy(update={"case": case, "warnings": warnings})
 
     def but(self, **changes: Any) -> Review:
         """A checked copy. Accepting vouches for one outline on one slice, so a change to either takes it back."""

@@ -2,6 +2,8 @@
 
 A file is named after what it holds for, so a review with another model, or of a scan that has changed, is neither
 found nor replaced. Each is JSON under gzip, whose checksum shows any damage.
+
+A scan that has been renamed gets a copy of its review. A save is merged with what another window has saved meanwhile.
 """
 
 from __future__ import annotations
@@ -12,8 +14,8 @@ import os
 import threading
 import uuid
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -21,10 +23,13 @@ from pydantic import BaseModel, ValidationError
 
 from levelcrf.errors import InputError
 from levelcrf.io.atomic import atomic
+from levelcrf.io.lock import locked
+from levelcrf.study.review.merging import merge, untouched, work
 from levelcrf.study.review.record import Review
 
 FORMAT = 1
 SUFFIX = ".json.gz"
+CLEARED = ".cleared"  # marks a review whose work was all taken back, so that none is copied in from another name
 KEY_LENGTH = 20  # hexadecimal digits
 
 
@@ -47,16 +52,31 @@ class Store:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or usual_folder()
         self._unsaved: dict[Path, Review] = {}
-        self._own: set[tuple[Path, datetime]] = set()
+        self._found: dict[Path, Review] = {}  # as each file was last read
+        self._bases: dict[Path, Review] = {}  # what this window's next changes start from
+        self._merged: dict[str, str] = {}
         self._holding, self._writing = threading.Lock(), threading.Lock()
 
-    def find(self, case: str, scan: str, model: str) -> list[Review]:
-        """A case's reviews, the latest first. There is one, or one for each slice that a model of slices has had."""
+    def find(self, case: str, scan: str, model: str, listed: Callable[[str], bool] = lambda _: False) -> list[Review]:
+        """A case's reviews, the latest first. There is one, or one for each slice that a model of slices has had.
+
+        Where it has no work of its own, that done under another name counts, unless that name is `listed` beside it.
+        """
         folder, start = self.folder / scan[:KEY_LENGTH], _key(case, scan, model)
         with self._writing:
             found = {path: _read(path) for path in folder.glob(f"{start}*{SUFFIX}")}
             with self._holding:
+                self._found |= found
+                self._bases = found | self._bases
                 found |= {p: one for p, one in self._unsaved.items() if p.parent == folder and p.name.startswith(start)}
+        settled = {path for path, one in found.items() if one.touched or path.with_suffix(CLEARED).exists()}
+        own = max((one.changed_at for one in found.values()), default=None) if settled else None
+        for other in self._under_other_names(case, scan, model):
+            path = self._path(review := other.renamed(case))
+            wanted = path not in settled and (other.touched or path not in found)
+            if wanted and (own is None or other.changed_at < own) and not listed(other.case):
+                found[path] = review
+                settled |= {path} if other.touched else set()
         return sorted(found.values(), key=lambda review: review.changed_at, reverse=True)
 
     def earlier(self, review: Review) -> Review | None:
@@ -81,13 +101,18 @@ class Store:
         path = self._path(review)
         with self._writing:
             if not path.exists():
-                self._write(path, review)
+                with locked(path.parent):
+                    if not path.exists():
+                        _write(path, review)
+                        with self._holding:
+                            self._bases[path] = review
 
     def put(self, review: Review) -> None:
         path = self._path(review)
         with self._holding:
+            if path not in self._unsaved and review == self._found.get(path):
+                self._bases[path] = review
             self._unsaved[path] = review
-            self._own.add((path, review.changed_at))
 
     def flush(self) -> None:
         """Write what has been put. It raises `InputError` if that fails, and forgets nothing."""
@@ -95,27 +120,71 @@ class Store:
             with self._holding:
                 waiting = list(self._unsaved.items())
             for path, review in waiting:
-                self._write(path, review)
+                self._save(path, review)
                 with self._holding:
+                    self._bases[path] = review
                     if self._unsaved[path] is review:
                         del self._unsaved[path]
 
-    def _write(self, path: Path, review: Review) -> None:
-        there = None
+    def take_merged(self) -> dict[str, str]:
+        """A message for each case whose save met another window's work since this was last asked."""
+        with self._holding:
+            merged, self._merged = self._merged, {}
+        return merged
+
+    def _under_other_names(self, case: str, scan: str, model: str) -> list[Review]:
+        """The latest first."""
+        others = []
+        for path in (self.folder / scan[:KEY_LENGTH]).glob(f"[0-9a-f]*{SUFFIX}"):
+            with suppress(InputError):  # it may well be of another model
+                others += [] if path.name.startswith(_key(case, scan, model)) else [_read(path)]
+        alike = [other for other in others if (other.scan, other.model) == (scan, model)]
+        return sorted(alike, key=lambda other: other.changed_at, reverse=True)
+
+    def _save(self, path: Path, ours: Review) -> None:
         with suppress(InputError):
-            there = _read(path)
-        if there == review:
-            return
-        with atomic(path) as draft:
-            draft.write_bytes(gzip.compress(_File(format=FORMAT, review=review).model_dump_json().encode(), mtime=0))
-            if path.exists() and (there is None or (path, there.changed_at) not in self._own):
-                # Another window has saved this case meanwhile. Its work stays, for `earlier` to offer.
+            if _read(path) == ours:  # which needs no folder that can be written
+                return
+        with locked(path.parent):
+            there, base = None, self._bases.get(path) or untouched(ours)
+            with suppress(InputError):
+                there = _read(path)
+            merged = ours if there is None or work(there) == work(base) else merge(base, ours, there)
+            lost = _replaced(base, there, merged) if there else []
+            if path.exists() and (there is None or lost):  # `earlier` offers the outline
                 with atomic(path.with_name(f"other-{uuid.uuid4().hex}{SUFFIX}")) as copy:
                     copy.write_bytes(path.read_bytes())
+            if there and there.touched and not merged.touched:
+                with atomic(path.with_suffix(CLEARED)) as mark:
+                    mark.touch()
+            _write(path, merged)
+        if lost or work(merged) != work(ours):
+            said = f"{ours.case}: another window has saved this case too, and your work was merged with it. Check it."
+            with self._holding:
+                self._merged[ours.case] = " ".join([said, *lost])
 
     def _path(self, review: Review) -> Path:
         level = f"-{review.level}" if review.sliced else ""
         return self.folder / review.scan[:KEY_LENGTH] / f"{_key(review.case, review.scan, review.model)}{level}{SUFFIX}"
+
+
+def _replaced(base: Review, theirs: Review, merged: Review) -> list[str]:
+    """A sentence for each piece of another window's work that the merged review lacks."""
+    said = []
+    if theirs.labels not in (base.labels, merged.labels) or theirs.strokes not in (base.strokes, merged.strokes):
+        said.append("Its outline is kept: see Edit the outline.")
+    if theirs.status not in (base.status, merged.status):
+        said.append(f"It had marked the case as {theirs.status}.")
+    if theirs.note != base.note and theirs.note.removesuffix(base.note).rstrip(" /") not in merged.note:
+        said.append(f"Its note was: {theirs.note}")
+    if theirs.height and theirs.height not in (base.height, merged.height):
+        said.append(f"Its height was {theirs.height:g} cm.")
+    return said
+
+
+def _write(path: Path, review: Review) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(gzip.compress(_File(format=FORMAT, review=review).model_dump_json().encode(), mtime=0))
 
 
 def _key(*parts: str) -> str:
