@@ -214,4 +214,4 @@ def test_threads_take_turns_at_itk(tmp_path, monkeypatch):
         monkeypatch.setattr(sitk, name, watched(getattr(sitk, name)))
     with ThreadPoolExecutor(3) as pool:
         assert all(np.array_equal(mask, LABELS) for mask in pool.map(round_trip, range(3)))
-    assert most == [1] * 9
+    assert set(most) == {1}

@@ -11,16 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from levelcrf.errors import InputError
-from levelcrf.io.formats import Image, check_size, format_of, listing, name_channels, reading, stem
-from levelcrf.volume import Array
+from levelcrf.io.formats import Image, check_size, format_of, listing, name_channels, stem
 
 if TYPE_CHECKING:
     from levelcrf.io.dicom_frames import Frame
 
-AIR_HU = -1000
-REAL_HU = (-1024, 3000)
 NOBODY = re.compile(
-    r"(anon(ym(ous|i[sz]ed)?)?|none|null|unknown|na|no|removed|redacted|deidentified|patient|name|id|x+|0+)*"
+    r"(anon(ym(ous|i[sz]ed)?)?|none|null|unknown|na|no|removed|redacted|deidentified|patient|name|id|x|0)*"
 )
 """What anonymisers write for every patient, less its punctuation."""
 
@@ -49,12 +46,35 @@ def patient_id(path: Path) -> str:
 
 def patient_of(header: Any) -> str:
     """The patient's ID with its issuer, or else the name."""
+    if not (number := _identifier(header, "PatientID")):
+        return _identifier(header, "PatientName")
+    return f"{number}\\{issuer}" if (issuer := header.get("IssuerOfPatientID")) else number
+
+
+def check_same_study(mask: Path, scans: Sequence[Path]) -> None:
+    """Refuse a DICOM mask that by its header belongs to none of these DICOM files."""
+    own = first_header(mask)
+    causes = [_mismatch(own, header) for header in map(first_header, scans) if own is not None and header is not None]
+    if causes and all(causes):
+        raise InputError(
+            f"{mask}: the mask is of another {causes[0]} than the scan in {scans[0].parent}. Use the scan that it was "
+            "drawn on, or convert the mask to NRRD if the two do belong together."
+        )
+
+
+def _mismatch(one: Any, other: Any) -> str:
     for keyword in ("PatientID", "PatientName"):
-        value = str(header.get(keyword) or "").strip(" ^")
-        if not NOBODY.fullmatch(re.sub(r"[\W_]", "", value.casefold())):
-            issuer = header.get("IssuerOfPatientID") if keyword == "PatientID" else None
-            return f"{value}\\{issuer}" if issuer else value
-    return ""
+        if all(values := {_identifier(header, keyword).casefold() for header in (one, other)}):
+            if len(values) > 1:
+                return "patient"
+            break
+    frames = {header.get("FrameOfReferenceUID") for header in (one, other)}
+    return "frame of reference" if all(frames) and len(frames) > 1 else ""
+
+
+def _identifier(header: Any, keyword: str) -> str:
+    value = str(header.get(keyword) or "").strip(" ^")
+    return "" if NOBODY.fullmatch(re.sub(r"[\W_]", "", value.casefold())) else value
 
 
 def first_header(path: Path) -> Any:
@@ -74,9 +94,12 @@ def first_header(path: Path) -> Any:
 def read_dicom(path: Path, files: Sequence[Path], series: str | None, *, labels: bool = False) -> Image:
     """Read the one series among `files`, or the one chosen. Repeats of the same slices become channels."""
     from levelcrf.io.dicom_frames import stack
+    from levelcrf.io.dicom_values import pixels, segments
 
     frames = _choose(path, _series(files, labels), series)
     first = frames[0]
+    if first.segment and not labels and path.is_dir() and any(entry.is_dir() for entry in listing(path)):
+        raise InputError(f"{path}: its only DICOM image is the segmentation {first.path.name}. Give the scan's folder.")
     if "MOSAIC" in first.image_type:
         raise InputError(f"{path}: the slices are packed as a Siemens mosaic. Convert them to NIfTI with dcm2niix.")
     grid, places, placed = stack(path, frames)
@@ -89,9 +112,20 @@ def read_dicom(path: Path, files: Sequence[Path], series: str | None, *, labels:
         raise InputError(f"{path}: some slices occur more often than others, so some are missing or repeated.")
     shape = (1 if first.segment else layers[0], *grid.shape)
     check_size(path, shape if shape[0] > 1 else grid.shape)
-    data = _pixels(frames, slots, shape)
+    notes = (
+        []
+        if placed or not first.at_detector
+        else [f"{path.name} gives its spacing at the detector, so lengths are magnified."]
+    )
+    if first.segment and first.header.SegmentationType != "LABELMAP":
+        data, notes = segments(path, frames, places, grid.shape)
+    else:
+        data = pixels(frames, slots, shape, labels=labels)
     colour = data.ndim == 5
-    if first.header.get("PhotometricInterpretation") == "MONOCHROME1" and not labels:
+    if colour and len(data) > 1:
+        raise InputError(f"{path}: holds several colour pictures of each slice. Export one run of them.")
+    hounsfield = all(frame.hounsfield for frame in frames)
+    if first.inverted and not (labels or colour or hounsfield):
         data = data.max() - (data - data.min())
     planes = list(np.moveaxis(data[0], 3, 0) if colour else data)
     name = stem(path) if series is None else first.description or series
@@ -101,9 +135,12 @@ def read_dicom(path: Path, files: Sequence[Path], series: str | None, *, labels:
         grid,
         "dicom",
         tuple(in_order),
+        tuple(notes),
         placed=placed,
         modality=str(first.header.get("Modality") or "").lower(),
-        hounsfield=not colour and all(frame.hounsfield for frame in frames),
+        hounsfield=hounsfield,
+        nominal=not placed and "PixelSpacing" not in first.header,
+        lossy=not first.segment and first.header.get("LossyImageCompression") == "01",
     )
 
 
@@ -144,44 +181,3 @@ def _choose(path: Path, found: dict[str, list[Frame]], series: str | None) -> li
     cause = "holds several series" if matches else f"has no series {series!r}"
     lines = "; ".join(f'"{title}" ({len(frames)} images)' for title, frames in found.items())
     raise SeveralSeries(f"{path}: {cause}. Choose from {lines}.", list(found))
-
-
-def _pixels(frames: Sequence[Frame], slots: Sequence[tuple[int, int]], shape: tuple[int, ...]) -> Array:
-    """Decode each file once, and put its frames in their (channel, slice) slots in real units."""
-    from levelcrf.io.dicom_frames import decode
-
-    by_file = defaultdict(list)
-    for frame, slot in zip(frames, slots, strict=True):
-        by_file[frame.path].append((frame, slot))
-    samples = frames[0].header.get("SamplesPerPixel", 1)
-    data = np.zeros(shape if samples == 1 else (*shape, samples), np.int16)
-    for path, own in by_file.items():
-        with reading(path):
-            stored = decode(path).reshape(-1, *data.shape[2:])
-            for frame, slot in own:
-                values = _real_values(frame, stored[frame.index])
-                if frame.segment:
-                    values = np.where(values != 0, values, data[slot])
-                if data.dtype == np.int16 and not np.array_equal(values.astype(np.int16), values):
-                    data = data.astype(np.float32)
-                data[slot] = values
-    return data
-
-
-def _real_values(frame: Frame, stored: Array) -> Array:
-    header = frame.header
-    if frame.segment:
-        if header.SegmentationType == "LABELMAP":
-            return stored
-        return (stored > header.get("MaximumFractionalValue", 1) / 2) * np.int16(frame.segment)
-    values = stored * np.float32(frame.slope) + np.float32(frame.intercept)
-    if isinstance(padding := header.get("PixelPaddingValue"), int):
-        limit = header.get("PixelPaddingRangeLimit")
-        ends = np.array([padding, limit if isinstance(limit, int) else padding]).astype(stored.dtype)
-        padded = (stored >= ends.min()) & (stored <= ends.max())
-        if header.get("Modality") == "CT":
-            # Some headers name a value that real tissue has too.
-            values[padded & ((values < REAL_HU[0]) | (values > REAL_HU[1]))] = AIR_HU
-        else:
-            values[padded] = 0
-    return values

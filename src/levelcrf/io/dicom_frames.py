@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -15,11 +15,14 @@ from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from levelcrf.errors import InputError
 from levelcrf.io.formats import LPS, check_size, reading
-from levelcrf.volume import Array, Grid
+from levelcrf.volume import UPRIGHT, Array, Grid
 
 SAME_SLICE = 0.01  # mm
 ORDER = ("SeriesNumber", "EchoNumbers", "InstanceNumber")
 NOT_ATTENUATION = re.compile(r"LOCALIZER|SCOUT|^MAT_|^EFF_ATOMIC|^ELECTRON_DENS|IODINE|Z_?EFF|PERFUSION")  # image types
+CENTIMETRES = 3  # an ultrasound region's code for its unit
+USUAL_VIEWS = (("LR", "PA"), ("LR", "FH"), ("PA", "FH"))
+"""What lies to a picture's right and at its foot, in each plane: the usual side, and then its opposite."""
 UNEVEN = 0.15  # of a step; positions are often rounded to a tenth of a millimetre
 
 
@@ -62,7 +65,7 @@ class Frame:
     def hounsfield(self) -> bool:
         """A CT names its unit unless it is HU."""
         header = self.header
-        if header.get("Modality") != "CT" or header.get("PhotometricInterpretation") != "MONOCHROME2":
+        if header.get("Modality") != "CT" or "MONOCHROME" not in header.get("PhotometricInterpretation", ""):
             return False
         if any(NOT_ATTENUATION.search(word) for word in self.image_type):
             return False
@@ -73,6 +76,21 @@ class Frame:
                 unit = str(holder.get("RescaleType") or "").upper()
                 return unit == "HU" if unit else "Secondary Capture" not in UID(header.get("SOPClassUID", "")).name
         return False
+
+    @property
+    def inverted(self) -> bool:
+        """Whether high values are dark. A file that says so in both ways means it once."""
+        header = self.header
+        return (
+            "MONOCHROME1" in header.get("PhotometricInterpretation", "")
+            or header.get("PresentationLUTShape") == "INVERSE"
+        )
+
+    @property
+    def at_detector(self) -> bool:
+        """Whether the spacing is that of an X-ray's shadow, and not corrected to the patient."""
+        corrected = self.header.get("PixelSpacing") or self.header.get("EstimatedRadiographicMagnificationFactor")
+        return bool(self.header.get("ImagerPixelSpacing")) and not corrected
 
     def holders(self, sequence: str) -> list[Any]:
         return _holders(self.header, self.index, sequence)
@@ -136,7 +154,7 @@ def stack(path: Path, frames: Sequence[Frame]) -> tuple[Grid, list[int], bool]:
         numbers = np.diff([frame.order[3] for frame in frames])
         if len(set(numbers.tolist())) > 1:
             raise InputError(f"{path}: the slices have no positions, and their numbers show that some are missing.")
-        return Grid.regular((len(frames), *first.size), spacing), list(range(len(frames))), False
+        return _unplaced(first, len(frames), spacing), list(range(len(frames))), False
     normal = np.cross(first.directions[1], first.directions[0])
     positions = np.array([frame.position for frame in frames])
     heights = positions @ normal
@@ -157,6 +175,38 @@ def stack(path: Path, frames: Sequence[Frame]) -> tuple[Grid, list[int], bool]:
     affine = np.eye(4)
     affine[:3] = np.column_stack([step, *(first.directions * first.spacing[:, None]), origin])
     return Grid((count, *first.size), LPS @ affine), places.tolist(), True
+
+
+def _unplaced(frame: Frame, count: int, spacing: Sequence[float] | None) -> Grid:
+    """The grid of pictures with no positions: their pixels' shape, and the way round that the patient is in them."""
+    grid = Grid.regular((count, *frame.size), spacing)
+    affine = grid.affine.copy()
+    aspect = frame.spacing if frame.spacing is not None else _numbers(frame.header.get("PixelAspectRatio"), 2)
+    if spacing is None and aspect is not None and aspect.min() > 0:
+        affine[:, 1:3] *= aspect / aspect.min()
+    letters = [word[:1] for word in frame.header.get("PatientOrientation") or () if word]
+    for usual in USUAL_VIEWS:
+        for across, down in (letters, letters[::-1]) if len(letters) == 2 else ():
+            if across in usual[0] and down in usual[1]:
+                ways = UPRIGHT[:, 1:] * [1 if down == usual[1][0] else -1, 1 if across == usual[0][0] else -1]
+                steps = np.linalg.norm(affine[:3, 1:3], axis=0)
+                affine[:3, 1:3] = (ways if across == letters[0] else ways[:, ::-1]) * steps + 0.0
+    return replace(grid, affine=affine)
+
+
+def _other_spacing(header: Any, detector: Array | None) -> Array | None:
+    """The spacing of a radiograph, a scanned film, a portal image or an ultrasound picture."""
+    if detector is not None:
+        return detector / (_first(_numbers(header.get("EstimatedRadiographicMagnificationFactor"), 1), 1) or 1)
+    for keyword in ("NominalScannedPixelSpacing", "ImagePlanePixelSpacing"):
+        if (spacing := _numbers(header.get(keyword), 2)) is not None:
+            return spacing
+    scales = {
+        (round(abs(region.PhysicalDeltaY) * 10, 9), round(abs(region.PhysicalDeltaX) * 10, 9))
+        for region in header.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == CENTIMETRES
+    }
+    return np.array(scales.pop()) if len(scales) == 1 else None
 
 
 def _dataset(path: Path, *, pixels: bool) -> Any:
@@ -193,6 +243,8 @@ def _frame(path: Path, header: Any, index: int) -> Frame:
     cosines = numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6)
     directions = cosines.reshape(2, 3)[::-1] if cosines is not None and cosines.any() else None
     spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)
+    if spacing is None or spacing.min() <= 0:
+        spacing = _other_spacing(header, numbers("FramePixelDataPropertiesSequence", "ImagerPixelSpacing", 2))
     between = _first(numbers("PixelMeasuresSequence", "SpacingBetweenSlices"), 0)
     step = abs(between or _first(numbers("PixelMeasuresSequence", "SliceThickness"), 0))
     if index and not own and position is not None and directions is not None:

@@ -31,6 +31,20 @@ PICTURES = ("png", "tiff")
 COLOUR_NAMES = ("red", "green", "blue")
 LPS = np.diag([-1.0, -1, 1, 1])
 """Turns an affine of DICOM or ITK into ours, and back."""
+MILLIMETRES = {
+    unit: length
+    for length, units in {
+        1000: "m meter meters metre metres",
+        25.4: "in inch inches",
+        10: "cm centimeter centimeters centimetre centimetres",
+        1: "mm millimeter millimeters millimetre millimetres",
+        1e-3: "um µm μm \\u00b5m micron microns micrometer micrometers micrometre micrometres",
+        1e-6: "nm nanometer nanometers nanometre nanometres",
+        1e-7: "å \\u00c5 angstrom",
+    }.items()
+    for unit in units.split()
+}
+"""In each unit of length, by its name in lower case."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +64,10 @@ class Image:
         As in DICOM, in lower case: "ct", "mr", "pt", "us". Empty if the header does not say.
     hounsfield
         Whether the header makes it certain that the values are Hounsfield units.
+    nominal
+        Whether the spacing is one that a user may know better, such as dots an inch or a detector's pitch.
+    lossy
+        Whether compression has changed the values.
     """
 
     channels: dict[str, Array]
@@ -60,6 +78,8 @@ class Image:
     placed: bool = True
     modality: str = ""
     hounsfield: bool = False
+    nominal: bool = False
+    lossy: bool = False
 
 
 def extension(path: Path) -> str:
@@ -114,13 +134,40 @@ def check_size(path: Path, shape: Sequence[int]) -> None:
 
 
 def name_channels(name: str, planes: Sequence[Array], *, colour: bool = False) -> dict[str, Array]:
-    """Name the arrays of one file. Grey that was saved as colour is one channel, and transparency is dropped."""
-    if colour:
-        grey = len(planes) < 3 or all(np.array_equal(planes[0], plane) for plane in planes[1:3])
-        planes = planes[: 1 if grey else 3]
+    """Name the arrays of one file. Grey that was saved as colour is one channel, and what is transparent is black."""
+    if colour and len(planes) in (2, 4) and is_alpha(planes[-1]):
+        planes = opaque(planes)
+    colour = colour and len(planes) == 3
+    if colour and all(np.array_equal(planes[0], plane) for plane in planes[1:]):
+        planes = planes[:1]
     if len(planes) == 1:
         return {name.lower(): planes[0]}
     return dict(zip(COLOUR_NAMES if colour else map(str, range(len(planes))), planes, strict=True))
+
+
+def is_alpha(plane: Array) -> bool:
+    """Whether a last sample is transparency. Libraries call any fourth sample so, and only its values can tell."""
+    if plane.dtype.kind == "u" and plane.min() == plane.max():
+        return True
+    solid = np.count_nonzero(plane == 1) if plane.dtype.kind == "f" else np.count_nonzero(plane == plane.max())
+    full = plane.max() == 1 if plane.dtype.kind == "f" else plane.max() in (255, 65535)
+    return bool(full and solid + np.count_nonzero(plane == 0) > 0.9 * plane.size and solid > 0.01 * plane.size)
+
+
+def opaque(planes: Sequence[Array], *, labels: bool = False) -> list[Array]:
+    """The colours less their last plane, the alpha, and zero where they cannot be seen."""
+    *colours, alpha = planes
+    seen = alpha > 0
+    if seen.all():
+        return colours
+    if not seen.any():
+        # Some writers leave the alpha empty.
+        return colours if any(np.ptp(plane) for plane in colours) else [plane * seen for plane in colours]
+    if labels and not any(np.ptp(plane[seen]) for plane in colours):
+        seen = alpha > alpha.max() / 2  # one brush, whose soft edge is in the alpha
+        if not any(plane[seen].any() for plane in colours):
+            return [seen * np.uint8(255)]
+    return [plane * seen for plane in colours]
 
 
 def reversed_axes(volume: Volume) -> Volume:

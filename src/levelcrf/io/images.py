@@ -23,13 +23,15 @@ def read_image(path: str | Path, *, series: str | None = None, spacing: Sequence
     series
         Which series of a DICOM folder: its number, its description, or a line of `SeveralSeries.series`.
     spacing
-        Millimetres between slices, rows and columns (or the last two), for a file that gives none.
+        Millimetres between slices, rows and columns (or the last two), for a file that gives none or only a
+        placeholder.
     """
     path = Path(path)
     image = read_stored(path, series=series)
     grid, notes = image.grid, image.notes
-    if not grid.measured and spacing is not None:
-        grid = _with_spacing(path, image, spacing)
+    if spacing is not None:
+        grid, note = _choose_spacing(path, image, spacing)
+        notes += (note,) if note else ()
     elif not grid.measured:
         notes += (f"{path.name} gives no spacing, so lengths are in pixels.",)
     if any(data.dtype.kind == "f" and not np.isfinite(data).any() for data in image.channels.values()):
@@ -112,6 +114,33 @@ def _folder_contents(folder: Path, labels: bool) -> tuple[str, list[Path]]:
     if slices := numbered(of_kind(*PICTURES)):
         return "png", slices
     raise InputError(f"{folder}: the folder holds neither DICOM files nor numbered slices.")
+
+
+def _choose_spacing(path: Path, image: Image, spacing: Sequence[float]) -> tuple[Grid, str]:
+    """The grid, and a note if the header and the user disagree."""
+    grid = image.grid
+    obeyed = not grid.measured or image.nominal or _placeholder(image)
+    own = (grid.spacing[::-1] if image.format == "nifti" else grid.spacing)[1 if grid.planar else 0 :]
+    given = tuple(spacing)[-len(own) :]
+    if grid.measured and len(given) == len(own) and np.allclose(given, own, rtol=1e-3, atol=0):
+        return grid, ""
+    header, option = (" x ".join(f"{step:.4g}" for step in steps) for steps in (own, given))
+    if not obeyed:
+        return grid, f"{path.name} gives its own spacing of {header} mm, so {option} mm is not used."
+    note = f"{path.name} is read at {option} mm, in place of its header's {header} mm." if grid.measured else ""
+    return _with_spacing(path, image, spacing), note
+
+
+def _placeholder(image: Image) -> bool:
+    """Whether the header is what a program writes for a bare array: steps of 1 mm, not turned, at the origin."""
+    grid = image.grid
+    if (image.format == "dicom" and image.placed) or np.count_nonzero(grid.affine[:3, :3].round(6)) > 3:
+        return False
+    centre = grid.affine[:3] @ [*(np.subtract(grid.shape, 1) / 2), 1]
+    ones = np.isclose(grid.spacing, 1)
+    unset = ones.all() if grid.planar else ones[2 if image.format == "nifti" else 0]
+    # nibabel puts the origin at the centre where the header has none.
+    return bool(unset and (not grid.affine[:3, 3].any() or np.abs(centre).max() < 1e-3))
 
 
 def _with_spacing(path: Path, image: Image, spacing: Sequence[float]) -> Grid:

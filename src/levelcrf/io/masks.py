@@ -14,9 +14,13 @@ import numpy as np
 from levelcrf.case import Source
 from levelcrf.errors import InputError
 from levelcrf.io.atomic import atomic
-from levelcrf.io.formats import COLOUR_NAMES, PICTURES, Image, extension, format_of, listing, reading, reversed_axes
+from levelcrf.io.dicom import check_same_study
+from levelcrf.io.formats import PICTURES, Image, extension, format_of, listing, reading, reversed_axes
 from levelcrf.io.images import read_stored
+from levelcrf.io.mask_order import arranged
+from levelcrf.io.mask_values import label_values, smallest_type
 from levelcrf.io.nrrd_header import nrrd_fields
+from levelcrf.io.placement import as_filed, in_itk, squared
 from levelcrf.volume import Array, Grid, Volume
 
 if TYPE_CHECKING:
@@ -31,17 +35,29 @@ def read_mask(path: str | Path, grid: Grid, *sources: Source) -> Array:
     `sources` are the scans that it may have been drawn on, the likeliest first. They tell how to lay a mask that has
     no position of its own, such as a PNG; without them it is laid on `grid` as stored.
     """
+    return read_labels(path, grid, *sources)[0]
+
+
+def read_labels(path: str | Path, grid: Grid, *sources: Source) -> tuple[Array, tuple[str, ...]]:
+    """What `read_mask` gives, and the notes on it that the user should hear."""
     path = Path(path)
     image = read_stored(path, labels=True)
-    mask = Volume(_label_values(path, image), image.grid)
+    mask = Volume(label_values(path, image), image.grid)
     scans = sources or (Source(grid, "", ()),)
+    if image.format == "dicom":
+        check_same_study(image.files[0], [file for scan in scans if scan.format == "dicom" for file in scan.files[:1]])
     for scan in scans:
-        if (laid := _voxel_for_voxel(mask, image, scan)) is not None:
-            return laid.on(grid, labels=True, fill=0).data
-    if image.placed and any(_nested(mask.grid, scan.grid) for scan in scans):
-        labels = mask.on(grid, labels=True, fill=0).data
-        if labels.any() or not mask.data.any():
-            return labels
+        if (data := _voxel_for_voxel(path, mask, image, scan)) is not None:
+            return Volume(data, scan.grid).on(grid, labels=True, fill=0).data, image.notes
+    for scan in scans if image.placed else ():
+        # A mask that shares its scan's placeholder takes the spacing that the user gave for the scan.
+        filed, part = as_filed(scan), mask
+        if not filed.matches(scan.grid) and np.allclose(sorted(mask.grid.spacing), sorted(filed.spacing)):
+            part = Volume(mask.data, Grid(mask.grid.shape, scan.grid.affine @ mask.grid.to(filed)))
+        if _nested(part.grid, scan.grid):
+            labels = part.on(grid, labels=True, fill=0).data
+            if labels.any() or not mask.data.any():
+                return labels, image.notes
     raise InputError(
         f"{path}: the mask is in another space than its image. The mask has {_describe(mask.grid, image.placed)}; "
         f"the image has {_describe(scans[0].grid, image.placed)}."
@@ -67,7 +83,9 @@ def segment_names(path: str | Path) -> dict[int, str]:
 
 
 def mask_suffix(source: Source | None) -> str:
-    """The extension that a scan's mask gets by default: pictures stay pictures."""
+    """The extension that a scan's mask gets by default. Pictures stay pictures; ITK reads a tilt only from NRRD."""
+    if source is not None and source.format != "nifti" and squared(source.grid) is None:
+        return ".nrrd"
     if source is None or source.format not in PICTURES:
         return ".nii.gz"
     return ".png" if source.format == "png" and source.grid.planar else ".tif"
@@ -84,7 +102,11 @@ def write_mask(path: str | Path, labels: Volume, source: Source | None, structur
         own.exists() and (own.samefile(path) or own.samefile(path.parent)) for own in (*source.inputs, *source.files)
     ):
         raise InputError(f"{path}: this is one of the case's own files, and is not overwritten. Choose another name.")
-    labels = Volume(_smallest_type(labels.data), labels.grid).on(source.grid, labels=True, fill=0)
+    labels = Volume(smallest_type(labels.data), labels.grid).on(source.grid, labels=True, fill=0)
+    if suffix == ".nrrd":
+        labels = Volume(labels.data, in_itk(source) or as_filed(source))
+    elif source.placed or suffix in (".nii", ".nii.gz"):
+        labels = Volume(labels.data, as_filed(source))
     stack = reversed_axes(labels) if source.format == "nifti" else labels
     if suffix == ".png" and not stack.grid.planar:
         raise InputError(f"{path}: a PNG holds one slice. Save a volume as .tif, .nii.gz or .nrrd.")
@@ -95,7 +117,10 @@ def write_mask(path: str | Path, labels: Volume, source: Source | None, structur
             from levelcrf.io.nifti import write_nifti
 
             like = source.files[0] if source.format == "nifti" and source.files else None
-            write_nifti(draft, reversed_axes(stack) if source.format else labels, like)
+            for_itk = None if like and extension(like) != ".hdr" else in_itk(source)
+            if for_itk is not None and source.format != "nifti":
+                for_itk = reversed_axes(Volume(labels.data, for_itk)).grid
+            write_nifti(draft, reversed_axes(stack) if source.format else labels, like, for_itk)
         elif suffix == ".nrrd":
             from levelcrf.io.itk import write_nrrd
 
@@ -109,56 +134,40 @@ def write_mask(path: str | Path, labels: Volume, source: Source | None, structur
 
             write_png(draft, stack.data.squeeze(stack.grid.shape.index(1)))
         else:
-            from levelcrf.io.pictures import write_tiff
+            from levelcrf.io.tiff import write_tiff
 
             write_tiff(draft, stack, placed=source.placed and source.grid.measured)
 
 
-def _label_values(path: Path, image: Image) -> Array:
-    planes = list(image.channels.values())
-    if tuple(image.channels) == COLOUR_NAMES:
-        painted = np.any(planes, axis=0)
-        if any(np.ptp(plane[painted]) for plane in planes):
-            raise InputError(f"{path}: the mask is in several colours. Save it with one whole number for each label.")
-        return painted.view(np.uint8)
-    if len(planes) > 1:
-        raise InputError(f"{path}: the mask has {len(planes)} channels. Save it as one label map.")
-    data = planes[0]
-    if data.dtype.kind == "f":
-        data = np.nan_to_num(data, posinf=0, neginf=0)
-        whole = np.rint(data)
-        # NIfTI's scale factors leave whole numbers a little off.
-        if (error := np.abs(data - whole)).max() > 0.02:
-            example = data.flat[error.argmax()]
-            raise InputError(f"{path}: a mask holds whole numbers, but this has values such as {example:.3g}.")
-        data = whole
-    return _smallest_type(data)
-
-
-def _smallest_type(labels: Array) -> Array:
-    if labels.dtype == np.uint8:
-        return labels
-    kind = np.result_type(np.min_scalar_type(int(labels.min())), np.min_scalar_type(int(labels.max())))
-    return labels.astype(kind, copy=False)
-
-
-def _voxel_for_voxel(mask: Volume, image: Image, scan: Source) -> Volume | None:
-    """The mask on the scan's grid, if it has one voxel for each of the scan's."""
+def _voxel_for_voxel(path: Path, mask: Volume, image: Image, scan: Source) -> Array | None:
+    """The mask in the scan's order, if it has one voxel for each of the scan's."""
+    stack = reversed_axes(mask) if image.format == "nifti" else mask
     if image.placed:
-        # Tools round a header, or square up a slightly sheared one, which moves no voxel into another's place.
-        matrix = scan.grid.to(mask.grid)
-        snapped = Grid(scan.grid.shape, mask.grid.affine @ np.rint(matrix))
-        drift = np.abs((matrix - np.rint(matrix)) @ _corners(scan.grid)).max()
-        if drift < 0.5 and snapped.voxel_volume > 0 and _same_voxels(snapped, mask.grid):
-            return Volume(mask.on(snapped, labels=True).data, scan.grid)
+        alike = reversed_axes(stack) if scan.format == "nifti" else stack
+        if alike.grid.matches(scan.grid):
+            return alike.data
+        # NRRD and MetaImage come from programs that see the scan as ITK does.
+        if image.format in ("nrrd", "metaimage") and (seen := in_itk(scan)) and alike.grid.matches(seen):
+            return alike.data
+        for view in (lambda scan: scan.grid, as_filed, in_itk):
+            if (seen := view(scan)) and (data := _snapped(mask, seen)) is not None:
+                return data
         if scan.placed and scan.grid.measured:
             return None
-    orders = [mask.data.T if (image.format == "nifti") != (scan.format == "nifti") else mask.data]
+    data = arranged(path, stack.data, image, scan)
+    orders = [data.T if scan.format == "nifti" else data]
     if not scan.format:
-        orders.append(orders[0].T)
-    for data in orders:
-        if data.shape == scan.grid.shape:
-            return Volume(data, scan.grid)
+        orders.append(data.T)
+    return next((data for data in orders if data.shape == scan.grid.shape), None)
+
+
+def _snapped(mask: Volume, grid: Grid) -> Array | None:
+    """Tools round a header, or square up a slightly sheared one, which moves no voxel into another's place."""
+    matrix = grid.to(mask.grid)
+    snapped = Grid(grid.shape, mask.grid.affine @ np.rint(matrix))
+    drift = np.abs((matrix - np.rint(matrix)) @ _corners(grid)).max()
+    if drift < 0.5 and snapped.voxel_volume > 0 and _same_voxels(snapped, mask.grid):
+        return mask.on(snapped, labels=True).data
     return None
 
 

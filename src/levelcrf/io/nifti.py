@@ -9,6 +9,7 @@ from nibabel.openers import ImageOpener
 
 from levelcrf.errors import InputError
 from levelcrf.io.formats import Image, check_size, name_channels, reading, stem
+from levelcrf.io.placement import squared
 from levelcrf.volume import Grid, Volume
 
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the header's code for metres and microns
@@ -39,8 +40,20 @@ def read_nifti(path: Path) -> Image:
     return Image(name_channels(stem(path), planes, colour=bool(colours)), grid, "nifti", (path,), placed=placed)
 
 
-def write_nifti(path: Path, volume: Volume, like: Path | None = None) -> None:
-    """Write a volume. With `like`, a file on the same grid, that file's own qform and sform are kept to the bit."""
+def header_grid(path: Path) -> tuple[Grid, bool]:
+    return _grid(nibabel.load(path))
+
+
+def write_nifti(path: Path, volume: Volume, like: Path | None = None, for_itk: Grid | None = None) -> None:
+    """Write a volume.
+
+    Parameters
+    ----------
+    like
+        A file on the same grid, whose own qform and sform are kept to the bit.
+    for_itk
+        Where ITK must find the voxels, if elsewhere. It reads the qform when the sform is only "aligned".
+    """
     data = volume.data.view(np.uint8) if volume.data.dtype == bool else volume.data
     source: Any = None
     if like is not None and like.is_file():
@@ -53,11 +66,10 @@ def write_nifti(path: Path, volume: Volume, like: Path | None = None) -> None:
             image.header[field] = source.header[field]
     else:
         image = nibabel.Nifti1Image(data, volume.grid.affine, dtype=data.dtype)
-        image.set_qform(volume.grid.affine, "scanner")
         # A qform cannot hold the shear of a tilted gantry, and readers that prefer it would misplace the voxels.
-        if not Grid(data.shape, image.get_qform()).matches(volume.grid):
-            image.set_qform(None)
-        image.set_sform(volume.grid.affine, "scanner")
+        square = squared(for_itk or volume.grid)
+        image.set_qform(None if square is None else square.affine, 0 if square is None else "scanner")
+        image.set_sform(volume.grid.affine, "scanner" if for_itk is None else "aligned")
         image.header.set_xyzt_units("mm" if volume.grid.measured else "unknown")
     image.to_filename(path)
 
