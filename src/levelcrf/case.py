@@ -44,6 +44,8 @@ class Case:
         Cases of one patient stay together in cross-validation. It defaults to the case's name.
     notes
         What the reader assumed and the user should hear, such as that the file gave no spacing.
+    modalities
+        By channel, where the header or the user has said: "ct" for Hounsfield units, "mr", "us" and so on.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Case:
     patient: str = ""
     source: Source | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
+    modalities: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.channels:
@@ -72,8 +75,23 @@ class Case:
         labels: Array | None = None,
         known: Mask | None = None,
         patient: str = "",
+        *,
+        affine: Array | None = None,
+        modalities: Mapping[str, str] | None = None,
     ) -> Case:
-        """A case from upright arrays of two or three axes, with `spacing` in millimetres."""
+        """A case from arrays of two or three axes.
+
+        They are upright, with `spacing` in millimetres, or else lie where `affine` puts them, as in nibabel.
+        """
+        grid = Grid.regular(np.shape(next(iter(channels.values()))), spacing)
+        if affine is not None:
+            affine = np.array(affine, float)
+            if spacing is not None:
+                raise InputError(f"{name}: an affine holds the spacing, so give only one of them.")
+            if affine.shape != (4, 4) or not np.isfinite(affine).all() or not np.linalg.det(affine):
+                raise InputError(f"{name}: the affine must be a 4x4 matrix that can be inverted.")
+            flat = np.ndim(next(iter(channels.values()))) == 2
+            grid = Grid(grid.shape, affine[:, [2, 0, 1, 3]] if flat else affine)
 
         def solid(array: Array) -> Array:
             return array[None] if array.ndim == 2 else array
@@ -81,10 +99,23 @@ class Case:
         return cls(
             name,
             {key: solid(array) for key, array in channels.items()},
-            Grid.regular(np.shape(next(iter(channels.values()))), spacing),
+            grid,
             None if labels is None else solid(labels),
             None if known is None else solid(known),
             patient,
+            modalities=modalities or {},
+        )
+
+    def with_channels(self, chosen: Mapping[str, str]) -> Case:
+        """Only some channels, under new names. `chosen` gives the present name for each."""
+        source = self.source
+        if source is not None:
+            source = replace(source, native=tuple(new for new, old in chosen.items() if old in source.native))
+        return replace(
+            self,
+            channels={new: self.channels[old] for new, old in chosen.items()},
+            modalities={new: self.modalities[old] for new, old in chosen.items() if old in self.modalities},
+            source=source,
         )
 
     def on(self, grid: Grid) -> Case:
@@ -121,9 +152,13 @@ class Entry(Protocol):
 
 
 class Dataset(Sequence[Case]):
-    """Cases that are read each time they are asked for, so that a cohort need not fit in memory."""
+    """Cases that are read each time they are asked for, so that a cohort need not fit in memory.
 
-    def __init__(self, cases: Iterable[Entry]) -> None:
+    `folder` is the one that was searched for them, if any.
+    """
+
+    def __init__(self, cases: Iterable[Entry], folder: Path | None = None) -> None:
+        self.folder = folder
         self.entries: tuple[Entry, ...] = cases.entries if isinstance(cases, Dataset) else tuple(cases)
 
     def __len__(self) -> int:

@@ -157,3 +157,27 @@ def test_with_no_display_the_demo_writes_files_and_the_viewer_says_why(run, tmp_
     truth = voxels(sample_folder("brain-tumour") / "synthetic-brain-01" / "label.nii.gz")
     assert dice(voxels(mask), truth) > 0.85
     assert iio.imread(picture).std() > 0
+
+
+def test_inspect_shows_the_files_and_saves_a_table_to_train_on(run, scans, tmp_path):
+    (scans / "a" / "body_mask.nii.gz").write_bytes((scans / "a" / "label.nii.gz").read_bytes())
+    ran = run("inspect", scans, "-o", tmp_path / "cases.csv")
+    assert ran.code == 0
+    assert (
+        "Cases: 3. Patients: 3. Images: ct. Labelled: 3, as by a/label.nii.gz. Passed over: a/body_mask.nii.gz."
+        in ran.out
+    )
+    assert "exists" in run("inspect", scans, "-o", tmp_path / "cases.csv").errors[0]
+    ran = run("train", tmp_path / "cases.csv", "-o", tmp_path / "m.levelcrf", "--kind", "active-regions", "--no-prior")
+    assert "Cases: 3." in ran.out
+    assert "ct (read as CT)" in ran.out
+
+
+def test_channels_with_each_others_names_are_swapped_for_one_run(run, tmp_path):
+    from levelcrf.cli.options import ScanOptions
+    from levelcrf.io.channels import remembered_channels
+    from levelcrf.samples import sample_dataset, sample_folder
+
+    swapped = ScanOptions(channel=["flair=t1ce", "t1ce=flair"]).load(sample_folder("brain-tumour"), ("flair", "t1ce"))
+    assert (swapped[0].channels["flair"] == sample_dataset("brain-tumour")[0].channels["t1ce"]).all()
+    assert not remembered_channels()

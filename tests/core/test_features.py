@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from levelcrf import phantoms
 from levelcrf.features.filters import extremes, smooth
-from levelcrf.features.intensity import Levels, looks_like_ct
+from levelcrf.features.intensity import Levels
 from levelcrf.features.outline import find_body
 from levelcrf.features.paper import paper_features
 from levelcrf.features.probes import probe
@@ -51,13 +50,6 @@ def test_outline_keeps_the_lungs_and_leaves_out_the_table():
 def test_a_crop_has_no_outline():
     crop = 100 + 10 * NOISE
     assert find_body([crop], [Levels.of(crop, ct=False)], (1, 1, 1)) is None
-
-
-def test_ct_is_told_from_mri(head):
-    flair = head(0).channels["flair"]
-    assert looks_like_ct(next(iter(phantoms.abdomen(0).channels.values())))
-    assert not looks_like_ct(flair)
-    assert not looks_like_ct((flair - flair.mean()) / flair.std())
 
 
 def test_symmetry_image_shows_only_what_is_on_one_side(model, head):

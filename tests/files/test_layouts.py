@@ -80,7 +80,7 @@ def test_clinic_names_are_kept_whole(tmp_path):
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
-        ("A/ct.nii A/seg.nii A/mask.nii", r"mask\.nii: both this and seg\.nii"),
+        ("A/ct.nii A/seg.nii A/mask.nii", r"mask\.nii: both this and seg\.nii.*--label-file"),
         ("A/ct.nii A/ct.nii.gz", "both the channel ct"),
         ("A/label.nii", "no image"),
     ],

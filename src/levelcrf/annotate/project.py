@@ -94,8 +94,12 @@ class Project:
         return self.folder / "model.levelcrf"
 
     def choices(self) -> dict[str, Any]:
-        """The keywords that make `levelcrf.train` learn this project's structures."""
-        return {"preset": self.plan.preset, "structures": {one.name: one.values for one in self.structures}}
+        """The keywords that make `levelcrf.train` learn this project's structures.
+
+        A lone structure is every label, so that its model is scored rightly against other people's label values.
+        """
+        several = len(self.structures) > 1
+        return {"preset": self.plan.preset, "structures": {one.name: one.values * several for one in self.structures}}
 
     def refresh(self) -> None:
         """Take in what other windows have saved."""

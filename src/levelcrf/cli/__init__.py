@@ -15,6 +15,7 @@ from levelcrf.errors import InputError
 
 COMMANDS = {
     "demo": "Train on a sample and watch the contour move.",
+    "inspect": "Show what is understood of a data set.",
     "train": "Learn a model from labelled scans.",
     "segment": "Outline a scan, or a folder of scans, with a model.",
     "evaluate": "Score the methods by cross-validation.",

@@ -57,7 +57,7 @@ def _write_demo(name: str, parent: Path | None) -> None:
     # A new folder each time, so that nothing is ever replaced.
     folder = Path(tempfile.mkdtemp(prefix="levelcrf-demo-", dir=parent))
     mask, picture = folder / f"{case.name}{mask_suffix(case.source)}", folder / f"{case.name}-evolution.png"
-    write_mask(mask, result.labels, case.source, result.structures)
+    write_mask(mask, result.labels, case.source, result.structures, result.warnings)
     save_figure(picture, evolution_figure(scene, states))
     warn([*case.notes, *result.warnings])
     assert case.labels is not None

@@ -4,7 +4,15 @@ from typing import Annotated
 
 from typer import Option
 
-from levelcrf.cli.options import DatasetPath, LabelOptions, OutputFolder, ScanOptions, Scheduler, TrainOptions, check_writable
+from levelcrf.cli.options import (
+    DatasetPath,
+    LabelOptions,
+    OutputFolder,
+    ScanOptions,
+    Scheduler,
+    TrainOptions,
+    check_writable,
+)
 from levelcrf.errors import InputError
 
 

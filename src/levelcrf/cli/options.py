@@ -49,12 +49,20 @@ class ScanOptions:
         list[str] | None, Option(help="The number or description of a DICOM series to read. Repeat for more channels.")
     ] = None
     spacing: Annotated[
-        str | None, Option(metavar="[SLICE,]ROW,COLUMN", help="Voxel size in mm, for files that give none.")
+        str | None,
+        Option(metavar="[SLICE,]ROW,COLUMN", help="Voxel size in mm, for files that give none or a placeholder."),
+    ] = None
+    modality: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]ct", help="What a channel is: ct in Hounsfield units, mr, pt, us, xr or other."),
+    ] = None
+    ignore: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Pass over the files or folders of this name. It may hold a *.")
     ] = None
 
     def load(self, path: Path, channels: Sequence[str] = (), **reading: Any) -> "Dataset":
         """List the data set. `channels` are the model's, if there is one yet."""
-        from levelcrf.io.channels import remember_channels
+        from levelcrf.io.channels import key_of, remember_channels
         from levelcrf.io.dataset import load_dataset
 
         try:
@@ -62,9 +70,13 @@ class ScanOptions:
         except ValueError:
             raise InputError(f"--spacing {self.spacing}: give millimetres, as in 0.8,0.8 or 5,0.8,0.8.") from None
         mapping = dict(_channel_pair(pair, channels) for pair in self.channel or ())
-        dataset = load_dataset(path, series=self.series, spacing=spacing, **reading)
-        if mapping:
-            remember_channels(mapping)
+        kinds = {name: kind.lower() for name, _, kind in (pair.rpartition("=") for pair in self.modality or ())}
+        reading |= {"series": self.series, "modality": kinds, "channel": mapping, "ignore": self.ignore or ()}
+        dataset = load_dataset(path, spacing=spacing, **reading)
+        # Files that bear each other's names are a slip of this study's, and say nothing of the next.
+        wanted = {*map(key_of, channels), *map(key_of, mapping.values())}
+        if lasting := {theirs: ours for theirs, ours in mapping.items() if key_of(theirs) not in wanted}:
+            remember_channels(lasting)
         return dataset
 
 
@@ -75,6 +87,29 @@ def _channel_pair(pair: str, channels: Sequence[str]) -> tuple[str, str]:
     if channels and ours.casefold() not in map(str.casefold, channels):
         raise InputError(f"--channel {pair}: the model's channels are {', '.join(channels)}.")
     return theirs, ours
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """Where the labels are, and whose they are. The fields are keywords of `load_dataset`."""
+
+    label_file: Annotated[
+        str | None, Option(metavar="NAME", help="The file or folder that holds the labels, where several could.")
+    ] = None
+    unlabelled: Annotated[int | None, Option(help="The label value that means unknown, not background.")] = None
+    patient: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="Finds the patient in a case's name or path. Folds keep a patient together."),
+    ] = None
+
+    def load(self, path: Path, scans: ScanOptions) -> "Dataset":
+        """List the data set, and say what it holds."""
+        from levelcrf.cli.terminal import say
+        from levelcrf.study.inventory import summary
+
+        dataset = scans.load(path, **vars(self))
+        say(" ".join(summary(dataset)))
+        return dataset
 
 
 @dataclass(frozen=True)
@@ -90,10 +125,6 @@ class TrainOptions:
     ] = None
     structure: Annotated[
         list[str] | None, Option(metavar="NAME=1,4", help="A named structure and its label values. Repeat for more.")
-    ] = None
-    unlabelled: Annotated[int | None, Option(help="The label value that means unknown, not background.")] = None
-    patient: Annotated[
-        str | None, Option(metavar="REGEX", help="Finds the patient in a case's name. Folds keep a patient together.")
     ] = None
     prior: Annotated[bool | None, setting(TrainSettings, "prior")] = None
     working_spacing: Annotated[float | None, setting(TrainSettings, "spacing")] = None
@@ -112,9 +143,6 @@ class TrainOptions:
             choices |= {name: value for name, value in Project(dataset).choices().items() if choices[name] is None}
         train_settings(**choices)
         return choices
-
-    def load(self, path: Path, scans: ScanOptions) -> "Dataset":
-        return scans.load(path, unlabelled=self.unlabelled, patient=self.patient)
 
 
 def check_writable(folder: Path) -> None:

@@ -1,39 +1,36 @@
 """`levelcrf train`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-from levelcrf.cli.options import DatasetPath, ScanOptions, TrainOptions, check_writable
+from levelcrf.cli.options import DatasetPath, LabelOptions, ScanOptions, TrainOptions, check_writable
 from levelcrf.errors import InputError
-from levelcrf.presets import train_settings
-from levelcrf.settings import TrainSettings
-
-if TYPE_CHECKING:
-    from levelcrf.case import Case, Entry
 
 
 def train(
     dataset: DatasetPath,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     options: TrainOptions,
+    labelling: LabelOptions,
     scans: ScanOptions,
 ) -> None:
     """Learn a model from labelled scans, and say what score to expect of it on new patients."""
     choices = options.choices(dataset)
-    from levelcrf.cli.terminal import progress_bar, say, show_notes, warn
+    from levelcrf.cli.terminal import progress_bar, say, show_notes
     from levelcrf.models import training
     from levelcrf.study.expectation import expected_scores
 
     _check_output(output)
-    cases = [_Overheard(entry, train_settings(**choices)) for entry in options.load(dataset, scans).entries]
+    cases, notes = labelling.load(dataset, scans), list[str]()
     with progress_bar() as progress:
-        model = training.train(cases, progress=progress, **choices)
+        model = training.train(cases, progress=progress, notify=notes.append, **choices)
     model.save(output)
-    show_notes(note for case in cases for note in case.notes)
-    warn(f"{case.name}: {problem}" for case in cases for problem in case.problems)
-    say(f"Saved {output}. Training cases: {model.training_cases}. Channels: {', '.join(model.channels)}.")
+
+    show_notes(sorted(notes))
+    channels = (name + " (read as CT)" * ct for name, ct in zip(model.channels, model.frame.ct, strict=True))
+    say(f"Saved {output}. Training cases: {model.training_cases}. Channels: {', '.join(channels)}.")
     for line in expected_scores(model):
         say(line)
 
@@ -50,19 +47,3 @@ def _check_output(path: Path) -> None:
             load_model(path)
         except InputError:
             raise InputError(f"{path}: this file is not a model, so it is not replaced. Give another name.") from None
-
-
-class _Overheard:
-    """An entry that keeps its case's notes and problems when training loads it, which saves reading it twice."""
-
-    def __init__(self, entry: "Entry", settings: TrainSettings) -> None:
-        self.entry, self.settings, self.name, self.patient = entry, settings, entry.name, entry.patient
-        self.notes: tuple[str, ...] = ()
-        self.problems: list[str] = []
-
-    def load(self) -> "Case":
-        from levelcrf.models.training import problems
-
-        case = self.entry.load()
-        self.notes, self.problems = case.notes, problems(case, self.settings)
-        return case

@@ -62,12 +62,3 @@ def standardised(channel: Array, tissue: Array) -> Array:
     """Less the tissue's median, over its interquartile range. Where the tissue is flat, the range stands in."""
     low, middle, high = np.percentile(tissue, [25, 50, 75]).tolist()
     return (channel - middle) / (max(high - low, 0.01 * float(np.ptp(channel))) or 1.0)
-
-
-def looks_like_ct(channel: Array) -> bool:
-    """Whether the values could be Hounsfield units: fat or air well below zero, and much soft tissue near it."""
-    values = channel[np.isfinite(channel)]
-    tissue = values[values > SKIN_HU]
-    if not tissue.size:
-        return False
-    return bool(np.percentile(values, 0.5) < -40 and tissue.max() > 60 and (np.abs(tissue) < 200).mean() > 0.35)

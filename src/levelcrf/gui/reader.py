@@ -22,7 +22,7 @@ from levelcrf.gui.layers import LayerData, case_layers
 from levelcrf.gui.tasks import Tasks, inform, warn
 from levelcrf.io.dataset import case_from_files, load_dataset
 from levelcrf.io.formats import PICTURES, format_of, stem
-from levelcrf.io.masks import read_mask
+from levelcrf.io.masks import read_labels
 from levelcrf.io.names import is_label
 from levelcrf.samples import sample, sample_dataset
 
@@ -109,12 +109,12 @@ def _mask_layer(path: Path, alone: Case, scans: list[Origin]) -> tuple[list[Laye
     problems = []
     for origin in (*scans, own):
         try:
-            labels = read_mask(path, origin.grid, *filter(None, [origin.source]))
+            labels, notes = read_labels(path, origin.grid, *filter(None, [origin.source]))
         except InputError as error:
             problems.append(str(error))
             continue
         style: dict[str, Any] = {"name": stem(path), "metadata": {KEY: replace(origin, channel="")}}
-        return [(np.array(labels), style | placement(origin.grid), "labels")], problems[: origin is own]
+        return [(np.array(labels), style | placement(origin.grid), "labels")], [*problems[: origin is own], *notes]
     raise InputError(problems[-1])
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from levelcrf.case import Case, Source
 from levelcrf.errors import InputError
+from levelcrf.io.channels import key_of, rename_channels
 from levelcrf.io.formats import Image
 from levelcrf.io.images import read_image
-from levelcrf.io.masks import read_mask
+from levelcrf.io.masks import read_labels
+from levelcrf.io.values import MODALITIES, looks_like_mask
 from levelcrf.volume import Array, Grid, Volume
 from levelcrf.work import MAX_THREADS
 
@@ -40,6 +42,14 @@ class CaseFiles:
         Other files that could as well be the labels. While there are any, the labels are not read.
     problem
         Why the case cannot be read, where that is plain from its files' names.
+    sure
+        Whether the label's name leaves no doubt, so that a mask among the channels is passed over and not refused.
+    listed
+        Whether the user listed each file's part, so that none is questioned.
+    modalities, renamed
+        What the user said that channels are, and are to be called, by their names in the files.
+    renumbered
+        Label values that change, so that each segment's name has one value in the whole data set.
     """
 
     name: str
@@ -53,6 +63,12 @@ class CaseFiles:
     spared: tuple[Path, ...] = ()
     rival_labels: tuple[Path, ...] = ()
     problem: str = ""
+    sure: bool = False
+    listed: bool = False
+    modalities: Mapping[str, str] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    renumbered: Mapping[int, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "patient", self.patient or self.name)
@@ -62,26 +78,68 @@ class CaseFiles:
         if self.problem or not self.channels:
             raise InputError(self.problem or f"{self.label or self.name}: the case has no image.")
         if self.label is not None and self.rival_labels:
-            raise InputError(f"{self.label}: both this and {self.rival_labels[0].name} could be the labels. Keep one.")
+            raise InputError(_either(self.label, self.rival_labels[0]))
         with ThreadPoolExecutor(MAX_THREADS) as pool:
-            parts = [image for images in pool.map(self._read, sorted(self.channels)) for image in images]
+            read = dict(zip(sorted(self.channels), pool.map(self._read, sorted(self.channels)), strict=True))
+        masks = self._masks(read)
+        parts = [image for name, images in read.items() if name not in masks for image in images]
         images = sorted(parts, key=lambda image: _rank(image.grid, parts))
         main = images[0]
         channels = {name: data for image in parts for name, data in _on_grid(image, main).items()}
         if len(channels) < sum(len(image.channels) for image in parts):
             raise InputError(f"{self.name}: two of its channels have the same name.")
         labels = known = None
+        said: Sequence[str] = ()
         if self.label is not None:
             sources = [Source(image.grid, image.format, image.files, placed=image.placed) for image in images]
-            labels = read_mask(self.label, main.grid, *sources)
+            labels, said = read_labels(self.label, main.grid, *sources)
+            if self.renumbered:
+                olds, news = zip(*self.renumbered.items(), strict=True)
+                labels = np.select(
+                    [labels == old for old in olds], np.array(news, np.min_scalar_type(max(news))), labels
+                )
             if self.unlabelled is not None:
                 known = labels != self.unlabelled
                 labels = labels * known
-        inputs = (*(file for image in parts for file in image.files), *filter(None, [self.label]), *self.spared)
-        notes = tuple(note for image in parts for note in image.notes)
+        files = (file for images in read.values() for image in images for file in image.files)
+        inputs = (*files, *filter(None, [self.label]), *self.spared)
+        notes = (*(note for image in parts for note in image.notes), *said, *self.notes)
+        notes += tuple(
+            f"{self.name}: {self.channels[name].name} is a mask, so it is not used as a channel." for name in masks
+        )
+        modalities = {
+            channel: modality
+            for name, images in read.items()
+            for image in images
+            for channel in image.channels
+            if (modality := self._said(channel) or self._said(name) or _modality(image))
+        }
         native = tuple(name for image in parts if _same_voxels(image.grid, main.grid) for name in image.channels)
         source = Source(main.grid, main.format, main.files, inputs, native, main.placed)
-        return Case(self.name, channels, main.grid, labels, known, self.patient, source, notes)
+        case = Case(self.name, channels, main.grid, labels, known, self.patient, source, notes, modalities)
+        return rename_channels(case, self.renamed)
+
+    def _said(self, channel: str) -> str:
+        """The modality that the user gave. One under no name is for every channel."""
+        said = {key_of(name): modality for name, modality in self.modalities.items()}
+        new = next((new for old, new in self.renamed.items() if key_of(old) == key_of(channel)), channel)
+        return said.get(key_of(channel)) or said.get(key_of(new)) or said.get("", "")
+
+    def _masks(self, read: Mapping[str, Sequence[Image]]) -> list[str]:
+        """The channels that are masks. Learning from one would leak the answer, and it may be the true label."""
+        if self.label is None or self.listed or len(read) < 2:
+            return []
+        masks = [
+            name
+            for name, images in read.items()
+            if key_of(name) not in map(key_of, self.modalities)
+            and all(looks_like_mask(data) for image in images for data in image.channels.values())
+        ]
+        if len(masks) == len(read):  # a drawing
+            return []
+        if masks and not self.sure:
+            raise InputError(_either(self.label, self.channels[masks[0]]))
+        return masks
 
     def _read(self, name: str) -> list[Image]:
         """The images at one of the paths, with their channels named for this case."""
@@ -98,6 +156,18 @@ class CaseFiles:
             prefix = f"{name}_" if len(self.channels) > 1 else ""
             names = list(self.axis_names or (prefix + part for part in image.channels))
         return [replace(image, channels=dict(zip(names, image.channels.values(), strict=True)))]
+
+
+def _either(label: Path, rival: Path) -> str:
+    other = rival.name if rival.parent == label.parent else f"{rival.parent.name}/{rival.name}"
+    return f"{label}: both this and {other} could be the labels. Say which with --label-file, or keep only one."
+
+
+def _modality(image: Image) -> str:
+    """A CT whose header leaves its unit open is judged by its values."""
+    if image.hounsfield or image.modality in ("ct", "ot", ""):
+        return "ct" if image.hounsfield else ""
+    return image.modality if image.modality in MODALITIES else "xr" if image.modality in ("cr", "dx", "mg") else "other"
 
 
 def _asks_for_series(path: Path, alone: bool) -> bool:

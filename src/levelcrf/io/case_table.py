@@ -4,7 +4,10 @@ import csv
 import io
 import os
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_path
 
@@ -12,6 +15,7 @@ from levelcrf.errors import InputError
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.formats import extension, reading
 from levelcrf.io.names import LABEL_WORD
+from levelcrf.io.values import MODALITIES
 
 HEADINGS = {
     "case": re.compile(r"case[ _]?(id|name)?"),
@@ -19,6 +23,7 @@ HEADINGS = {
     "label": re.compile(LABEL_WORD.pattern + "[ _]?(file|path)?"),
     "path": re.compile("path|file"),
 }
+PASSED_OVER = "passed over"
 Row = dict[str, str]
 
 
@@ -35,27 +40,54 @@ def cases_in_table(path: Path) -> list[CaseFiles]:
     # Columns of ages or remarks name no file, and are passed over.
     columns = {heading for row in rows.values() for heading, cell in row.items() if names_scan(cell)}
     columns -= {"case", "patient", "label", ""}
+    if "path" in columns:
+        columns -= {"channel", "modality", "values", "unlabelled", "spacing", "series", "parts", "note"}
     if not columns:
         raise InputError(f"{path}: no column names an image. Paths are taken from the folder that the table is in.")
     cases: dict[tuple[str, str], tuple[dict[str, Path], dict[str, Path]]] = {}
+    told: defaultdict[tuple[str, str], dict[str, Any]] = defaultdict(lambda: {"modalities": {}})
     for line, row in rows.items():
+        if row.get("channel", "").lower() == PASSED_OVER:
+            continue
         files = {heading: located(row[heading]) for heading in sorted(columns | {"label"}) if row.get(heading)}
         if not files and not (row.get("case") and row.get("patient")):
             continue  # a remark or a total
         if not row.get("case"):
             raise InputError(f"{path}, line {line}: the case has no name.")
+        key = row["case"], row.get("patient", "")
         if "path" in files:
             channel = row.get("channel", "").lower() or "image"
             files["label" if LABEL_WORD.fullmatch(channel) else channel] = files.pop("path")
-        channels, label = cases.setdefault((row["case"], row.get("patient", "")), ({}, {}))
+            try:
+                told[key] |= _reading(row)
+            except ValueError as error:
+                raise InputError(f"{path}, line {line}: {error}") from None
+            if row.get("modality"):
+                told[key]["modalities"][channel] = row["modality"].lower()
+        channels, label = cases.setdefault(key, ({}, {}))
         for heading, file in files.items():
             if (label if heading == "label" else channels).setdefault(heading, file) != file:
                 raise InputError(f"{path}, line {line}: the case {row['case']} has a second, different {heading}.")
-    return [
-        # The name becomes that of a file.
-        CaseFiles(re.sub(r"[/\\\x00-\x1f]|^\.", "_", name), channels, label.get("label"), patient, spared=(path,))
-        for (name, patient), (channels, label) in cases.items()
-    ]
+    found = []
+    for (name, patient), (channels, label) in cases.items():
+        safe = re.sub(r"[/\\\x00-\x1f]|^\.", "_", name)  # it becomes the name of a file
+        case = CaseFiles(safe, channels, label.get("label"), patient, spared=(path,), listed=True)
+        found.append(replace(case, **told[name, patient]))
+    return found
+
+
+def _reading(row: Row) -> dict[str, Any]:
+    """The fields of `CaseFiles` that a row of one file gives. Several values in a cell are parted by `|`."""
+    cells = {name: [part.strip() for part in row[name].split("|")] for name in row if row[name]}
+    if row.get("modality", "").lower() not in ("", *MODALITIES):
+        raise ValueError(f"the modality is {row['modality']}, but must be one of {', '.join(MODALITIES)}.")
+    fields: dict[str, Any] = {"series": cells.get("series"), "axis_names": tuple(cells.get("parts", ())) or None}
+    try:
+        fields["unlabelled"] = int(row["unlabelled"]) if "unlabelled" in cells else None
+        fields["spacing"] = tuple(map(float, cells.get("spacing", ()))) or None
+    except ValueError:
+        raise ValueError("unlabelled is a whole number, and spacing is millimetres, as in 5|0.8|0.8.") from None
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _rows(path: Path) -> dict[int, Row]:
@@ -70,8 +102,13 @@ def _rows(path: Path) -> dict[int, Row]:
                     if twice := next((name for name in headings if name and headings.count(name) > 1), None):
                         raise InputError(f"{path}: two columns are headed {twice}.")
                     lines = ((reader.line_num, row) for row in reader if row != cells)
-                    return {line: dict(zip(headings, map(str.strip, row), strict=False)) for line, row in lines}
+                    return {line: dict(zip(headings, map(_text, row), strict=False)) for line, row in lines}
     raise InputError(f"{path}: no row of headings was found. It needs a column headed case, and one for each channel.")
+
+
+def _text(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    return re.sub(r"^'(?= *[=+@-])", "", cell.strip())
 
 
 def _heading(cell: str) -> str:

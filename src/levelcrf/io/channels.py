@@ -52,33 +52,45 @@ def match_channels(case: Case, wanted: Sequence[str]) -> Case:
     """
     found = list(case.channels)
     chosen = {wanted[0]: found[0]} if len(wanted) == len(found) == 1 else _choose(case.name, wanted, found)
-    source = case.source
-    if source is not None:
-        source = replace(source, native=tuple(name for name in wanted if chosen[name] in source.native))
-    return replace(case, channels={name: case.channels[chosen[name]] for name in wanted}, source=source)
+    notes = tuple(
+        f"{case.name}: {own} is read as {name}, as you said earlier. To change that, give --channel."
+        for name, own in chosen.items()
+        if len(found) > 1 and key_of(own) != key_of(name)
+    )
+    return replace(case.with_channels({name: chosen[name] for name in wanted}), notes=case.notes + notes)
+
+
+def rename_channels(case: Case, mapping: Mapping[str, str]) -> Case:
+    """Give channels the names that the user gave. One that bore such a name, and gets no other, is dropped."""
+    new = {key_of(old): name for old, name in mapping.items()}
+    chosen = {new[key_of(own)]: own for own in case.channels if key_of(own) in new}
+    if len(chosen) < sum(key_of(own) in new for own in case.channels):
+        raise InputError(f"{case.name}: --channel gives two of {', '.join(case.channels)} the same name.")
+    taken = {*new, *map(key_of, chosen)}
+    return case.with_channels(chosen | {own: own for own in case.channels if key_of(own) not in taken})
 
 
 def remember_channels(mapping: Mapping[str, str]) -> None:
     """Keep, for all later scans, which of a model's channels each name in a scan stands for."""
     known = remembered_channels()
-    targets = {_key(name) for name in mapping.values()}
+    targets = {key_of(name) for name in mapping.values()}
     for found, wanted in mapping.items():
         # This answer replaces any earlier one for the same model, and leaves those for other models.
-        known[_key(found)] = [_key(wanted), *(name for name in known.get(_key(found), []) if name not in targets)]
+        known[key_of(found)] = [key_of(wanted), *(name for name in known.get(key_of(found), []) if name not in targets)]
     # The latest answers go last, where `_choose` prefers them.
-    known |= {key: known.pop(key) for key in {_key(found): None for found in mapping}}
+    known |= {key: known.pop(key) for key in {key_of(found): None for found in mapping}}
     with atomic(_file()) as draft:
         stored = _Remembered(format_version=FORMAT_VERSION, channels=known)
         draft.write_text(stored.model_dump_json(indent=2), encoding="utf-8")
 
 
 def _choose(case: str, wanted: Sequence[str], found: Sequence[str]) -> dict[str, str]:
-    chosen = {name: own for name in wanted for own in found if _key(own) == _key(name)}
+    chosen = {name: own for name in wanted for own in found if key_of(own) == key_of(name)}
     chosen |= {name: name for name in wanted if name in found}
     if len(chosen) < len(wanted):
-        spare = {_key(own): own for own in found if own not in chosen.values()}
+        spare = {key_of(own): own for own in found if own not in chosen.values()}
         for key, targets in reversed(remembered_channels().items()):
-            name = next((name for target in targets for name in wanted if _key(name) == target), None)
+            name = next((name for target in targets for name in wanted if key_of(name) == target), None)
             if key in spare and name is not None:
                 chosen.setdefault(name, spare[key])
     if missing := [name for name in wanted if name not in chosen]:
@@ -91,7 +103,7 @@ def _choose(case: str, wanted: Sequence[str], found: Sequence[str]) -> dict[str,
     return chosen
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     """`T1-CE` is `t1ce`. The signs of `T2*` and `T1+C` carry meaning, and stay."""
     return "".join(sign for sign in unicodedata.normalize("NFKC", name).casefold() if sign.isalnum() or sign in "*+")
 
@@ -115,4 +127,4 @@ def remembered_channels() -> Names:
         stored = _Remembered.model_validate_json(text)
     except ValidationError:
         raise InputError(f"{path}: the remembered channel names are damaged. Delete the file to start anew.") from None
-    return {_key(found): [_key(name) for name in names] for found, names in stored.channels.items()}
+    return {key_of(found): [key_of(name) for name in names] for found, names in stored.channels.items()}

@@ -52,9 +52,14 @@ def patient_of(header: Any) -> str:
 
 
 def check_same_study(mask: Path, scans: Sequence[Path]) -> None:
-    """Refuse a DICOM mask that by its header belongs to none of these DICOM files."""
+    """Refuse a DICOM SEG that by its header belongs to none of these DICOM files.
+
+    Masks saved as plain image series pass, since the tools that write them make up a patient for each.
+    """
     own = first_header(mask)
-    causes = [_mismatch(own, header) for header in map(first_header, scans) if own is not None and header is not None]
+    if own is None or "SegmentationType" not in own:
+        return
+    causes = [_mismatch(own, header) for header in map(first_header, scans) if header is not None]
     if causes and all(causes):
         raise InputError(
             f"{mask}: the mask is of another {causes[0]} than the scan in {scans[0].parent}. Use the scan that it was "

@@ -29,7 +29,9 @@ COPIED = (
 )
 
 
-def write_seg(path: Path, labels: Volume, files: Sequence[Path], structures: Sequence[Structure]) -> None:
+def write_seg(
+    path: Path, labels: Volume, files: Sequence[Path], structures: Sequence[Structure], about: str = ""
+) -> None:
     """Write one binary segment for each structure, and for any other value in `labels`, in order of value."""
     frames = [frame for file in files for frame in frames_of(file)]
     grid, places, placed = stack(files[0].parent, frames)
@@ -59,7 +61,7 @@ def write_seg(path: Path, labels: Volume, files: Sequence[Path], structures: Seq
                 manufacturer_model_name="Level-set CRF",
                 software_versions=release,
                 device_serial_number="0",
-                series_description="Level-set CRF, for research only",
+                series_description=about or "Level-set CRF, for research only",
                 pixel_measures=_measures(labels),
                 specific_character_set="ISO_IR 192",
             )

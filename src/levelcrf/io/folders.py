@@ -1,6 +1,7 @@
 """Finding the cases in a folder from the names of its files."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from levelcrf.io.names import (
     case_part,
     distinct_channels,
     is_label,
+    label_word,
     numbered,
     shared_prefix,
     slice_numbers,
@@ -21,6 +23,7 @@ from levelcrf.io.names import (
 from levelcrf.io.pairs import IMAGE_FOLDERS, paired_cases
 
 MAX_DEPTH = 5  # as in archive/site/patient/study/series; it also ends a loop of links
+WHOLE_BODY = re.compile(r"brain|body|head|skull|foreground|fov")  # masks of these are seldom what is to be learned
 
 
 def cases_in(folder: Path, depth: int = 0) -> list[CaseFiles]:
@@ -34,7 +37,8 @@ def cases_in(folder: Path, depth: int = 0) -> list[CaseFiles]:
         return [_series_case(folder, entries)]
     scans = _scans(entries)
     others = [entry for entry in entries if entry.is_dir() and entry not in scans and depth < MAX_DEPTH]
-    below = [case for other in others if not LABEL_WORD.fullmatch(other.name) for case in cases_in(other, depth + 1)]
+    others = [other for other in others if not (LABEL_WORD.fullmatch(other.name) and is_label(other))]
+    below = [case for other in others for case in cases_in(other, depth + 1)]
     if _one_case(scans) and (depth > 0 or len(below) <= len(scans)):
         return [one_case(folder.name, scans)]
     if below:
@@ -54,18 +58,21 @@ def one_case(name: str, paths: Sequence[Path]) -> CaseFiles:
 
     def own_name(path: Path) -> str:
         short = without_prefix(stem(path), name)
-        return min(short, without_prefix(stem(path), prefix) if prefix else short, key=len).lower()
+        return min(short, without_prefix(stem(path), prefix) if prefix else short, key=len)
 
-    labels = [path for path in paths if LABEL_WORD.search(own_name(path))]
+    names = {path: own_name(path).lower() for path in paths}
+    labels = [path for path in paths if label_word(path, own_name(path))]
     channels: dict[str, Path] = {}
     problem = ""
     for path in paths:
-        if path not in labels and (twin := channels.setdefault(own_name(path), path)) != path:
-            problem = f"{path}: this and {twin.name} are both the channel {own_name(path)}. Keep one of them."
-    # A plain `seg` is the label, and a `brain_mask` beside it is something else.
-    plain = [path for path in labels if LABEL_WORD.fullmatch(own_name(path))] or labels
-    label = plain[0] if plain else None
-    return CaseFiles(name, channels, label, spared=tuple(labels), problem=problem, rival_labels=tuple(plain[1:]))
+        if path not in labels and (twin := channels.setdefault(names[path], path)) != path:
+            problem = f"{path}: this and {twin.name} are both the channel {names[path]}. Keep one of them."
+    # A plain `seg` is the label, and a `brain_mask` beside it is something else. A plain `mask` may be either.
+    plain = [path for path in labels if LABEL_WORD.fullmatch(names[path])]
+    sure = any(not names[path].startswith("m") for path in plain)
+    others = [path for path in labels if path not in plain and not (plain and (sure or WHOLE_BODY.search(names[path])))]
+    label, rivals = next(iter(plain + others), None), (*(plain + others)[1:],)
+    return CaseFiles(name, channels, label, spared=tuple(labels), problem=problem, rival_labels=rivals, sure=sure)
 
 
 def _scans(entries: Sequence[Path]) -> list[Path]:
@@ -98,6 +105,9 @@ def _holds_slices(entries: Sequence[Path]) -> bool:
     files = [entry for entry in entries if entry.is_file()]
     dicom = next((file for file in files if format_of(file) == "dicom"), None)
     if dicom is not None:
+        folders = [entry for entry in entries if entry.is_dir()]
+        if not all(map(is_label, folders)) and all(is_label(file) for file in files if format_of(file)):
+            return False  # a SEG beside the folder of its scan
         # One multi-frame file for each channel, or an exported SEG, makes no series.
         named = [file for file in files if format_of(file) and not is_label(file)] if len(files) < 10 else []
         whole = any(format_of(file) not in ("dicom", *PICTURES) for file in named)
@@ -118,8 +128,9 @@ def _holds_slices(entries: Sequence[Path]) -> bool:
 def _series_case(folder: Path, entries: Sequence[Path]) -> CaseFiles:
     """A folder of slices as a case, with a mask that may lie among them."""
     labels = [entry for entry in entries if is_label(entry) and (entry.is_dir() or format_of(entry))]
-    label = folder if len(labels) > 1 and numbered(labels) else next(iter(labels), None)
-    return CaseFiles(folder.name, {"image": folder}, label)
+    if len(labels) > 1 and numbered(labels) and all(format_of(label) in (*PICTURES, "dicom") for label in labels):
+        return CaseFiles(folder.name, {"image": folder}, folder)
+    return CaseFiles(folder.name, {"image": folder}, next(iter(labels), None), rival_labels=(*labels[1:],))
 
 
 def _one_case(scans: Sequence[Path]) -> bool:

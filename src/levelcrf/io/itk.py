@@ -110,9 +110,11 @@ def to_itk(volume: Volume) -> sitk.Image:
 
 
 @one_at_a_time()
-def write_nrrd(path: Path, labels: Volume, structures: Sequence["Structure"]) -> None:
+def write_nrrd(path: Path, labels: Volume, structures: Sequence["Structure"], about: str = "") -> None:
     """Write a label map, with names and colours in the fields that 3D Slicer reads."""
     image = to_itk(labels)
+    if about:
+        image.SetMetaData("Description", about)
     for index, structure in enumerate(structures):
         fields = {
             "ID": f"Segment_{structure.label}",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from levelcrf.case import Source
-from levelcrf.errors import InputError
+from levelcrf.errors import UNLIKE_TRAINING, InputError
 from levelcrf.io.atomic import atomic
 from levelcrf.io.dicom import check_same_study
 from levelcrf.io.formats import PICTURES, Image, extension, format_of, listing, reading, reversed_axes
@@ -26,6 +26,7 @@ from levelcrf.volume import Array, Grid, Volume
 if TYPE_CHECKING:
     from levelcrf.structure import Structure
 
+CAUTION = f"WARNING: the scan is {UNLIKE_TRAINING}"
 MASK_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", ".dcm")
 
 
@@ -91,8 +92,18 @@ def mask_suffix(source: Source | None) -> str:
     return ".png" if source.format == "png" and source.grid.planar else ".tif"
 
 
-def write_mask(path: str | Path, labels: Volume, source: Source | None, structures: Sequence[Structure] = ()) -> None:
-    """Write a label map on its source's own grid, in the format that the extension names. No input is replaced."""
+def write_mask(
+    path: str | Path,
+    labels: Volume,
+    source: Source | None,
+    structures: Sequence[Structure] = (),
+    warnings: Sequence[str] = (),
+) -> None:
+    """Write a label map on its source's own grid, in the format that the extension names. No input is replaced.
+
+    If the result's `warnings` say that its scan is unlike the training scans, so does the file's description.
+    """
+    about = CAUTION if any(UNLIKE_TRAINING in warning for warning in warnings) else ""
     path = Path(path)
     suffix = ".tif" if extension(path).startswith(".ome") else extension(path)
     if suffix not in MASK_SUFFIXES:
@@ -120,23 +131,23 @@ def write_mask(path: str | Path, labels: Volume, source: Source | None, structur
             for_itk = None if like and extension(like) != ".hdr" else in_itk(source)
             if for_itk is not None and source.format != "nifti":
                 for_itk = reversed_axes(Volume(labels.data, for_itk)).grid
-            write_nifti(draft, reversed_axes(stack) if source.format else labels, like, for_itk)
+            write_nifti(draft, reversed_axes(stack) if source.format else labels, like, for_itk, about)
         elif suffix == ".nrrd":
             from levelcrf.io.itk import write_nrrd
 
-            write_nrrd(draft, stack, structures)
+            write_nrrd(draft, stack, structures, about)
         elif suffix == ".dcm":
             from levelcrf.io.dicom_seg import write_seg
 
-            write_seg(draft, labels, source.files, structures)
+            write_seg(draft, labels, source.files, structures, about)
         elif suffix == ".png":
             from levelcrf.io.pictures import write_png
 
-            write_png(draft, stack.data.squeeze(stack.grid.shape.index(1)))
+            write_png(draft, stack.data.squeeze(stack.grid.shape.index(1)), about)
         else:
             from levelcrf.io.tiff import write_tiff
 
-            write_tiff(draft, stack, placed=source.placed and source.grid.measured)
+            write_tiff(draft, stack, about, placed=source.placed and source.grid.measured)
 
 
 def _voxel_for_voxel(path: Path, mask: Volume, image: Image, scan: Source) -> Array | None:

@@ -3,10 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice, takewhile
 from pathlib import Path
 
-from levelcrf.io.formats import stem
+from levelcrf.errors import InputError
+from levelcrf.io.formats import format_of, stem
+from levelcrf.io.values import looks_like_mask
 
 SEPARATORS = " _-."
 LABEL_WORD = re.compile(r"(?<![a-z])(labels?|seg|segs|segmentations?|masks?|msk|gt|truth)(?![a-z])", re.IGNORECASE)
@@ -19,13 +23,42 @@ SCAN_WORD = re.compile(
 
 def is_label(path: Path) -> bool:
     """Whether the name says that it is a mask. Words in the case's own name, as in `seg1/seg1_t2`, do not count."""
-    return bool(LABEL_WORD.search(without_prefix(stem(path), path.parent.name)))
+    return bool(label_word(path, without_prefix(stem(path), path.parent.name)))
+
+
+def label_word(path: Path, name: str) -> re.Match[str] | None:
+    """The word that marks a mask, in all or part of a path's name.
+
+    `MSK_001` and `gt-07` may as well be cases of a site or a study, so there the values decide.
+    """
+    words = list(LABEL_WORD.finditer(name))
+    for word in words:
+        numbered = len(word[0]) < 4 and re.search(r"\d", name[word.end() :])
+        if not (numbered or word[0].isupper()) or (word is words[-1] and not _holds_scan(path)):
+            return word
+    return None
+
+
+def _holds_scan(path: Path) -> bool:
+    """Whether a file, or one of the first few in a folder, is plainly no mask."""
+    files = (file for file in path.rglob("[!.]*") if format_of(file)) if path.is_dir() else [path]
+    return any(_is_scan(file, file.stat().st_mtime_ns) for file in islice(files, 4) if file.exists())
+
+
+@lru_cache(maxsize=2**16)
+def _is_scan(file: Path, changed: int) -> bool:
+    from levelcrf.io.images import read_stored
+
+    with suppress(InputError):
+        channels = read_stored(file).channels.values()
+        return any(data.min() < data.max() and not looks_like_mask(data) for data in channels)
+    return False
 
 
 def owner(path: Path) -> str:
     """What comes before the first word for a channel or a mask: `p1` in `p1_flair` and in `p1-seg`."""
     name = stem(path)
-    words = [word.start() for pattern in (SCAN_WORD, LABEL_WORD) if (word := pattern.search(name))]
+    words = [word.start() for word in (SCAN_WORD.search(name), label_word(path, name)) if word]
     return name[: min(words, default=len(name))].strip(SEPARATORS)
 
 

@@ -44,7 +44,9 @@ def header_grid(path: Path) -> tuple[Grid, bool]:
     return _grid(nibabel.load(path))
 
 
-def write_nifti(path: Path, volume: Volume, like: Path | None = None, for_itk: Grid | None = None) -> None:
+def write_nifti(
+    path: Path, volume: Volume, like: Path | None = None, for_itk: Grid | None = None, about: str = ""
+) -> None:
     """Write a volume.
 
     Parameters
@@ -71,6 +73,7 @@ def write_nifti(path: Path, volume: Volume, like: Path | None = None, for_itk: G
         image.set_qform(None if square is None else square.affine, 0 if square is None else "scanner")
         image.set_sform(volume.grid.affine, "scanner" if for_itk is None else "aligned")
         image.header.set_xyzt_units("mm" if volume.grid.measured else "unknown")
+    image.header["descrip"] = about
     image.to_filename(path)
 
 

@@ -1,9 +1,11 @@
 """`images/` beside `labels/`, and its relatives from the Medical Segmentation Decathlon and nnU-Net."""
 
+import hashlib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
@@ -11,7 +13,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 from levelcrf.errors import InputError
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.dicom import list_series
-from levelcrf.io.formats import PICTURES, format_of, listing, reading, stem
+from levelcrf.io.formats import PICTURES, format_of, listing, reading, receipt_path, stem
 from levelcrf.io.names import LABEL_WORD, SEPARATORS
 
 IMAGE_FOLDERS = ("images", "imagestr", "imagests", "imagesval")
@@ -29,23 +31,42 @@ def paired_cases(images: Path) -> list[CaseFiles]:
     """A case for each name in a folder of images, with the label of that name from the folder beside it."""
     split = images.name.lower().removeprefix("images")
     beside = [entry for entry in listing(images.parent) if entry.is_dir()]
-    masks = next((entry for entry in beside if LABEL_WORD.fullmatch(entry.name.lower().removesuffix(split))), None)
+    folders = [entry for entry in beside if LABEL_WORD.fullmatch(entry.name.lower().removesuffix(split))]
+    # Other splits have their own labels. Those of this one may also be in `labels_rater2`.
+    others = [entry for entry in beside if entry not in folders and LABEL_WORD.search(entry.name)]
     entries = [entry for entry in listing(images) if entry.is_dir() or format_of(entry)]
     if len(entries) > 1 and all(format_of(entry) == "dicom" for entry in entries) and len(list_series(images)) == 1:
-        return [CaseFiles(images.parent.name, {"image": images}, masks)]
+        label = folders[0] if folders else None
+        return [CaseFiles(images.parent.name, {"image": images}, label, rival_labels=(*folders[1:],))]
+
     labels = defaultdict(list)
-    for entry in listing(masks, outputs=True) if masks else ():
-        if entry.is_dir() or format_of(entry):
+    for entry in (entry for folder in folders + others for entry in listing(folder, outputs=True)):
+        if (entry.is_dir() or format_of(entry)) and not is_prediction(entry):
             labels[_pair_key(stem(entry))].append(entry)
     names, ignored = _described(images.parent / "dataset.json")
     cases = []
     for name, channels in _grouped(entries, names, labels):
-        own = labels.get(_pair_key(name), [])
-        own = [label for label in own if stem(label) == name] or own
-        own = [label for label in own if label.name in (path.name for path in channels.values())] or own
+        found = labels.get(_pair_key(name), [])
+        own = [label for folder in folders for label in _best_named(found, folder, name, channels)]
         label = own[0] if own else None
-        cases.append(CaseFiles(name, channels, label, unlabelled=ignored, axis_names=names, rival_labels=(*own[1:],)))
+        case = CaseFiles(name, channels, label, unlabelled=ignored, axis_names=names, rival_labels=(*own[1:],))
+        cases.append(replace(case, spared=tuple(found), sure=True))
     return cases
+
+
+def is_prediction(path: Path) -> bool:
+    """Whether `levelcrf segment` wrote this mask, and nobody has edited it since."""
+    try:
+        receipt = json.loads(receipt_path(path).read_bytes())
+        return bool(receipt["recipe"] != "review" and receipt["mask"] == hashlib.sha256(path.read_bytes()).hexdigest())
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _best_named(labels: Sequence[Path], folder: Path, name: str, channels: dict[str, Path]) -> list[Path]:
+    own = [label for label in labels if label.parent == folder]
+    own = [label for label in own if stem(label) == name] or own
+    return [label for label in own if label.name in (path.name for path in channels.values())] or own
 
 
 def _grouped(

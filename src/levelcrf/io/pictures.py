@@ -8,6 +8,7 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 import tifffile
 
@@ -70,10 +71,12 @@ def is_stack(path: Path) -> bool:
         return False
 
 
-def write_png(path: Path, labels: Array) -> None:
+def write_png(path: Path, labels: Array, about: str = "") -> None:
     """The orientation is stated, since that of the scan may be another."""
     exif = PIL.Image.Exif()
     exif[ORIENTATION] = 1
+    if about:
+        exif[PIL.ExifTags.Base.ImageDescription] = about
     PIL.Image.fromarray(labels).save(path, "PNG", exif=exif)
 
 

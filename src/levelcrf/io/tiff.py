@@ -69,10 +69,10 @@ def read_tiff(path: Path, *, labels: bool = False) -> Image:
     )
 
 
-def write_tiff(path: Path, labels: Volume, *, placed: bool) -> None:
+def write_tiff(path: Path, labels: Volume, about: str = "", *, placed: bool) -> None:
     """Write an ImageJ stack with its voxel size. TIFF has no field for a position, so that goes in the description."""
     grid = labels.grid
-    metadata: dict[str, Any] = {"axes": "ZYX"}
+    metadata: dict[str, Any] = {"axes": "ZYX"} | ({"warning": about} if about else {})
     if grid.measured:
         metadata |= {"unit": "mm", "spacing": grid.spacing[0]}
     if placed:

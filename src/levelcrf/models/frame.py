@@ -14,10 +14,11 @@ from levelcrf.errors import InputError
 from levelcrf.features.align import align_channels
 from levelcrf.features.brain import brain_mask, has_skull
 from levelcrf.features.filters import extremes
-from levelcrf.features.intensity import AIR_HU, Levels, looks_like_ct
+from levelcrf.features.intensity import Levels
 from levelcrf.features.outline import depth_inside, find_body
 from levelcrf.features.scan import Example, Scan
 from levelcrf.io.channels import match_channels
+from levelcrf.io.values import is_hounsfield, may_be_ct
 from levelcrf.settings import TrainSettings
 from levelcrf.stored import Stored
 from levelcrf.structure import Structure
@@ -68,12 +69,12 @@ class Frame(Stored):
     def survey(
         cls, cases: Sequence[Case], structures: Sequence[Structure], settings: TrainSettings, total: int
     ) -> Frame:
-        """Choose the frame from a few of the `total` training cases."""
+        """Choose the frame from a few of the `total` training cases. The first names the channels."""
         names = tuple(cases[0].channels)
         cases = [match_channels(case, names).upright() for case in cases]
-        thinned = [_thinned(case) for case in cases]
-        ct = tuple(all(looks_like_ct(thin.channels[name]) for thin in thinned) for name in names)
-        glances = [_Glance.at(thin, ct) for thin in thinned]
+        ct = tuple(2 * sum(may_be_ct(case, name) for case in cases) >= len(cases) for name in names)
+        cases = [case for case in cases if not other_modalities(case, ct, certain=True)] or cases
+        glances = [_Glance.at(_thinned(case), ct) for case in cases]
         targets = [target_of(case, structures) for case in cases]
         outlined = all(
             glance.holds(Volume(t > 0, c.grid)) for glance, t, c in zip(glances, targets, cases, strict=True)
@@ -165,17 +166,6 @@ class Frame(Stored):
         target[known < 0.6 * extremes(known, max(scan.spacing), scan.spacing)[1]] = -1
         return Example(scan, _trimmed(target, scan.spacing[0]) if stretch else target, case.patient)
 
-    def complaints(self, case: Case) -> list[str]:
-        """Channels that are plainly of another modality. Only CT has air near -1000."""
-        channels = _thinned(match_channels(case, self.channels).upright()).channels
-        found = []
-        for (name, channel), ct in zip(channels.items(), self.ct, strict=True):
-            if ct and not looks_like_ct(channel):
-                found.append(f"{name} is not CT in Hounsfield units")
-            elif not ct and looks_like_ct(channel) and (np.abs(channel - AIR_HU) < 50).mean() > 0.02:
-                found.append(f"{name} looks like CT")
-        return found
-
     def _units(self, case: Case) -> Array:
         """What to multiply the case's lengths by, where only one of it and the model knows its millimetres."""
         if case.grid.measured == self.measured:
@@ -184,6 +174,21 @@ class Frame(Stored):
         ratio = np.divide(self.extent, np.multiply(box.shape, box.spacing))
         in_plane = np.sqrt(ratio[1] * ratio[2])
         return np.array([1 if self.planar else ratio[0], in_plane, in_plane])
+
+
+def other_modalities(case: Case, ct: Sequence[bool], certain: bool = False) -> list[str]:
+    """What is wrong with each channel that is CT and should not be, or the reverse.
+
+    A tight crop of a CT may show nothing to know it by. With `certain`, such a one passes.
+    """
+    found = []
+    for (name, data), wanted in zip(case.channels.items(), ct, strict=True):
+        if wanted and not may_be_ct(case, name):
+            cropped = name not in case.modalities and abs(np.nanmedian(data[::4, ::4, ::4])) < 200 and data.min() != 0
+            found += [] if certain and cropped else [f"{name} is not CT in Hounsfield units"]
+        elif not wanted and is_hounsfield(case, name):
+            found.append(f"{name} looks like CT")
+    return found
 
 
 def target_of(case: Case, structures: Sequence[Structure], stretch: bool = False) -> Array:

@@ -12,12 +12,13 @@ from pydantic import Field
 
 from levelcrf.case import Case
 from levelcrf.energy import Energy
-from levelcrf.errors import InputError
+from levelcrf.errors import UNLIKE_TRAINING, InputError
 from levelcrf.io import model_file
+from levelcrf.io.channels import match_channels
 from levelcrf.models.active_regions import ActiveRegions
 from levelcrf.models.cascade import Cascade
 from levelcrf.models.familiarity import Familiar
-from levelcrf.models.frame import Frame
+from levelcrf.models.frame import Frame, other_modalities
 from levelcrf.models.learner import Weights
 from levelcrf.models.linear import LinearCRF
 from levelcrf.models.slice_nets import SliceNets
@@ -71,14 +72,15 @@ class Model(model_file.Saved):
         if case.grid.planar != self.planar and self.settings.kind != "superpixels":
             have, want = ("one slice", "volumes") if case.grid.planar else ("a volume", "single slices")
             raise InputError(f"{case.name}: this is {have}, but the model is for {want}.")
-        scan = self.frame.scan(case)
+        matched = match_channels(case, self.channels)
+        scan = self.frame.scan(matched)
         evidence = [
             found.with_prior(structure.prior, scan, self.settings.shape_term)
             for structure, found in zip(self.structures, self.learner.evidence(scan), strict=True)
         ]
-        complaints = self.frame.complaints(case) or self.familiar.complaints(scan)
-        warnings = [f"{case.name}: unlike the training scans: {complaint}." for complaint in complaints]
-        return Scene(case, scan, self.structures, tuple(evidence), tuple(warnings))
+        complaints = other_modalities(matched, self.frame.ct) or self.familiar.complaints(scan, self.frame.extent)
+        warnings = [f"{case.name}: {UNLIKE_TRAINING}: {complaint}." for complaint in complaints]
+        return Scene(case, scan, self.structures, tuple(evidence), (*matched.notes[len(case.notes) :], *warnings))
 
     def energy(self, case: Case, index: int = 0) -> Energy:
         """One structure's energy, on the working grid."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,11 +15,12 @@ from levelcrf.case import Case, Dataset, Entry
 from levelcrf.errors import InputError
 from levelcrf.features.outline import IN_PLANE
 from levelcrf.features.scan import Example
+from levelcrf.io.channels import match_channels
 from levelcrf.models.active_regions import ActiveRegions
 from levelcrf.models.balance import Trial, choose_balance, usual_balance
 from levelcrf.models.cascade import Cascade
 from levelcrf.models.familiarity import Familiar
-from levelcrf.models.frame import Frame, target_of
+from levelcrf.models.frame import Frame, other_modalities, target_of
 from levelcrf.models.learner import HeldOut, Learner, Syllabus
 from levelcrf.models.linear import LinearCRF
 from levelcrf.models.model import Model
@@ -34,9 +37,14 @@ SURVEY_VOXELS = 20_000_000
 MOST_SHAPES = 40  # more would hardly change their mean
 MOST_TRIALS = 40
 TRIAL_VOXELS = 7_000_000  # over all the held-out scans that the balance is chosen on
+UNLABELLED = (-1, 255, 65535)  # what tools write where nobody has judged
+
+Notify = Callable[[str], object]
 
 
-def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any) -> Model:
+def train(
+    cases: Iterable[Entry], *, progress: Progress = quiet, notify: Notify = warnings.warn, **choices: Any
+) -> Model:
     """Learn a model from labelled cases.
 
     Parameters
@@ -45,12 +53,14 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
         Such as `load_dataset` gives.
     progress
         Told how far training has come. It may raise `Cancelled`.
+    notify
+        Told of each case that is odd or left out, and of what was assumed in reading it.
     **choices
         Fields of `TrainSettings`, such as `preset="brain-tumour"` or `paper=True`.
     """
     settings = train_settings(**choices)
     structures = structures_of(settings)
-    frame, examples = _read(Dataset(cases), structures, settings, part(progress, 0, 0.25))
+    frame, examples = _read(Dataset(cases), structures, settings, part(progress, 0, 0.25), notify)
     syllabus = Syllabus(examples, len(structures), settings)
     learner, held_out = _kind(syllabus).fit(syllabus, part(progress, 0.25, 0.8))
     held_out = cache(held_out)
@@ -62,7 +72,7 @@ def train(cases: Iterable[Entry], *, progress: Progress = quiet, **choices: Any)
     return Model(
         settings=settings,
         frame=frame,
-        familiar=Familiar.of([example.scan for example in examples]),
+        familiar=Familiar.of([example.scan for example in examples], [example.patient for example in examples]),
         learner=learner,
         structures=tuple(structures),
         training_cases=len(examples),
@@ -93,11 +103,23 @@ def problems(case: Case, settings: TrainSettings) -> list[str]:
     structures = structures_of(settings)
     target = target_of(case, structures)
     names = ["background", *(structure.name for structure in structures)]
-    return [f"Its labels hold no {name}." for k, name in enumerate(names) if not (target == k).any()]
+    said = [f"Its labels hold no {name}." for k, name in enumerate(names) if not (target == k).any()]
+    values = set(np.unique(case.labels[case.labels != 0]).tolist())
+    listed = {value for structure in structures for value in structure.values}
+    for value in values & set(UNLABELLED) - listed:
+        # Among grey levels such as 85, 170 and 255 it is a label like the others.
+        if (others := values - {value}) and max(others) < 50:
+            if not listed:
+                raise InputError(
+                    f"{case.name}: beside {min(others)}, the label {value} may mean unlabelled or be a part of the "
+                    f"structure. Give --unlabelled {value}, or list the structure's values with --labels."
+                )
+            said.append(f"Its label {value} counts as background. If it means unknown, give --unlabelled {value}.")
+    return said
 
 
 def _read(
-    dataset: Dataset, structures: Sequence[Structure], settings: TrainSettings, progress: Progress
+    dataset: Dataset, structures: Sequence[Structure], settings: TrainSettings, progress: Progress, notify: Notify
 ) -> tuple[Frame, list[Example]]:
     """Read each case once, and keep only its working form."""
     entries = sorted(dataset.entries, key=lambda entry: entry.name)
@@ -106,17 +128,28 @@ def _read(
     loaded = {0: entries[0].load()}
     chosen = _spread(range(len(entries)), int(np.clip(SURVEY_VOXELS // np.prod(loaded[0].grid.shape), *SURVEYED)))
     surveyed = in_parallel(lambda i: loaded.get(i, entries[i]).load(), chosen, part(progress, 0, 0.2), "Reading scans")
-    frame = Frame.survey(surveyed, structures, settings, len(entries))
     loaded |= dict(zip(chosen, surveyed, strict=True))
+    # The channels are those of most cases, so that one case's missing channel is not dropped from them all.
+    forms = Counter(tuple(case.channels) for case in surveyed)
+    counts = Counter(len(case.channels) for case in surveyed)
+    surveyed.sort(key=lambda case: (-counts[len(case.channels)], -len(case.channels), -forms[tuple(case.channels)]))
+    frame = Frame.survey(surveyed, structures, settings, len(entries))
     surveyed.clear()
 
-    def example(index: int) -> Example:
-        case = loaded.pop(index, entries[index]).load()
-        if case.grid.planar != frame.planar:
-            raise InputError(f"{case.name}: single slices and volumes cannot be trained on together.")
-        return frame.example(case, structures, settings.stretch)
+    def example(index: int) -> Example | None:
+        given = loaded.pop(index, entries[index]).load()
+        if given.grid.planar != frame.planar:
+            raise InputError(f"{given.name}: single slices and volumes cannot be trained on together.")
+        case, said = match_channels(given, frame.channels), problems(given, settings)
+        if len(given.channels) > len(frame.channels):
+            said.append(f"It has more channels than most, and only {', '.join(frame.channels)} are used.")
+        if odd := other_modalities(case, frame.ct, certain=True):
+            said.append(f"It is left out: unlike in the other scans, {odd[0]}. If that is wrong, give --modality.")
+        for line in (*case.notes, *(f"{case.name}: {problem}" for problem in said)):
+            notify(line)
+        return None if odd else frame.example(case, structures, settings.stretch)
 
-    examples = in_parallel(example, range(len(entries)), part(progress, 0.2, 1), "Reading scans")
+    examples = [*filter(None, in_parallel(example, range(len(entries)), part(progress, 0.2, 1), "Reading scans"))]
     for number, name in enumerate(["background", *(structure.name for structure in structures)]):
         if not any(((example.target == number) & example.scan.reach).any() for example in examples):
             values = structures[number - 1].values if number else ()

@@ -92,7 +92,7 @@ class Batch:
             result = self.model.segment(case, solver=self.solver, beta=self.beta, start=start)
             copied = () if self.overwrite else copy_if_origin_unknown(path)
             with receipted(path, recipe, result.warnings, origin) as draft:
-                write_mask(draft, result.labels, case.source, result.structures)
+                write_mask(draft, result.labels, case.source, result.structures, result.warnings)
         return Written(path, case.notes, result.warnings + copied, kept=False)
 
     def _path(self, case: Case) -> Path:

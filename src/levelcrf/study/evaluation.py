@@ -97,7 +97,9 @@ def evaluate(
         for fold, held in enumerate(parts, 1)
         for kind in kinds
     ]
-    models = iter(_learn(lessons, part(progress, 0.05, 0.8), scheduler))
+    learned = _learn(lessons, part(progress, 0.05, 0.8), scheduler)
+    models = (model for model, _ in learned)
+    notes += sorted(note for _, some in learned for note in some)
     for fold, held in enumerate(parts, 1):
         job = partial(_score, {kind: next(models) for kind in kinds}, methods, settings, fold)
         share = part(progress, 0.8 + 0.2 * (fold - 1) / len(parts), 0.8 + 0.2 * fold / len(parts))
@@ -111,7 +113,7 @@ def evaluate(
     if not scores:
         raise InputError(errors[0])
     scores.sort(key=lambda score: score.case)
-    return Evaluation(tuple(scores), tuple(warnings), tuple(errors), tuple(notes))
+    return Evaluation(tuple(scores), tuple(warnings), tuple(errors), tuple(dict.fromkeys(notes)))
 
 
 def _usable(entries: Sequence[Entry], progress: Progress, scheduler: str | None) -> tuple[list[Entry], list[str]]:
@@ -120,7 +122,7 @@ def _usable(entries: Sequence[Entry], progress: Progress, scheduler: str | None)
     forms = Counter(outcome.result for outcome in first if outcome.result)
     errors = {outcome.name: outcome.error for outcome in first if outcome.error}
     if len(forms) > 1:
-        usual = forms.most_common(1)[0][0]
+        usual = max(forms, key=lambda form: (forms[form], len(form)))
         odd = [entry for entry, outcome in zip(entries, first, strict=True) if outcome.result not in (None, usual)]
         second = run_cohort(partial(_channels, usual=usual), odd, scheduler=scheduler)
         errors |= {outcome.name: outcome.error for outcome in second if outcome.error}
@@ -140,11 +142,17 @@ class _Lesson:
     entries: list[Entry]
     choices: dict[str, Any]
 
-    def learn(self, progress: Progress = quiet) -> Model:
-        return train(self.entries, progress=lambda done, what: progress(done, f"{self.name}. {what}"), **self.choices)
+    def learn(self, progress: Progress = quiet) -> tuple[Model, list[str]]:
+        """The model, and what its training noted."""
+
+        def named(done: float, message: str) -> None:
+            progress(done, f"{self.name}. {message}")
+
+        notes: list[str] = []
+        return train(self.entries, progress=named, notify=notes.append, **self.choices), notes
 
 
-def _learn(lessons: Sequence[_Lesson], progress: Progress, scheduler: str | None) -> list[Model]:
+def _learn(lessons: Sequence[_Lesson], progress: Progress, scheduler: str | None) -> list[tuple[Model, list[str]]]:
     if scheduler is None:  # one training fills this machine's cores
         share = 1 / len(lessons)
         return [lesson.learn(part(progress, n * share, (n + 1) * share)) for n, lesson in enumerate(lessons)]

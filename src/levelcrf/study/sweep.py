@@ -90,7 +90,7 @@ def held_out_trials(model: Model, entries: Sequence[Entry], index: int, progress
         raise InputError("Holding cases out needs at least two training patients.")
     for fold in folds:
         rest = [entry for place, entry in enumerate(entries) if place not in fold]
-        blind = train(rest, progress=progress, **dict(model.settings))
+        blind = train(rest, progress=progress, notify=lambda _: None, **dict(model.settings))
         yield from unseen_trials(blind, [entries[place] for place in fold], index, progress)
 
 

@@ -165,6 +165,33 @@ def test_an_annotation_project_brings_its_structures(widget, settle, tmp_path):
     assert widget.choices.settings().structures == {"muscle": (1,), "fat": (2,)}
 
 
+def test_a_projects_structures_do_not_stay_for_the_next_data_set(widget, settle, scans, tmp_path):
+    case, project = phantoms.abdomen(0), Project.for_work(tmp_path / "project")
+    project.set_structures([Part(name="muscle", colour="#000000")])
+    project.add([case])
+    project.accept(case, case.labels, "drawn")
+    widget.cases.add_button.open(project.folder)
+    settle(widget)
+    assert widget.choices.settings().structures == {"muscle": ()}  # every label, whatever its value
+    widget.cases.add_button.open(scans)
+    settle(widget)
+    assert widget.choices.settings().structures == {}
+
+
+def test_the_files_are_shown_and_saved_as_a_table(widget, settle, scans, choose_path, tmp_path):
+    shutil.copy(scans / "p1-a/label.nii.gz", scans / "p1-a/body_mask.nii.gz")
+    widget.cases.add_button.open(scans)
+    settle(widget)
+    widget.cases.table.selectRow(0)
+    assert "Passed over: p1-a/body_mask.nii.gz" in widget.cases.found.text()
+    assert "ct: ct.nii.gz (ct)" in widget.cases.files.text()
+    widget.cases.find_patients(r"p\d")
+    choose_path(tmp_path / "cases.csv")
+    widget.cases.save_button.click()
+    settle(widget)
+    assert [entry.patient for entry in levelcrf.load_dataset(tmp_path / "cases.csv").entries] == ["p1", "p1", "p2"]
+
+
 def test_a_sample_brings_its_preset(dock, settle):
     widget = dock(TrainWidget)
     widget.cases.add_button.open_sample("vertebra")

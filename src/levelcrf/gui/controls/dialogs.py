@@ -124,7 +124,9 @@ def channels_match(parent: QWidget, case: Case, wanted: Sequence[str]) -> bool:
     return True
 
 
-def save_mask(panel: Panel, labels: Volume, case: Case, structures: Sequence[Structure] = ()) -> None:
+def save_mask(
+    panel: Panel, labels: Volume, case: Case, structures: Sequence[Structure] = (), warnings: Sequence[str] = ()
+) -> None:
     """Ask where, and write labels back on the grid of the case's files, in the background."""
     kinds = {".nii.gz": "NIfTI", ".nii": "NIfTI, not compressed", ".nrrd": "NRRD", ".tif": "TIFF"}
     if labels.grid.planar:
@@ -139,7 +141,7 @@ def save_mask(panel: Panel, labels: Volume, case: Case, structures: Sequence[Str
     def write(_: Progress) -> None:
         from levelcrf.io.masks import write_mask
 
-        write_mask(path, kept, case.source, structures)
+        write_mask(path, kept, case.source, structures, warnings)
 
     panel.tasks.run(f"save {path}", write, lambda _: inform(f"Saved {path.name}."))
 

@@ -106,6 +106,8 @@ class OpenButton(QPushButton):
     ----------
     sample
         The name of the sample that was opened last, or None if that was not a sample.
+    folder, summary
+        The folder that was searched last, and a few sentences on what it holds.
     """
 
     def __init__(
@@ -121,6 +123,8 @@ class OpenButton(QPushButton):
         self._panel, self._opened, self._use_layers, self._labels = panel, opened, use_layers, labels
         self._paths: tuple[Path, ...] = ()
         self.sample: str | None = None
+        self.folder: Path | None = None
+        self.summary: list[str] = []
         menu = QMenu(self)
         menu.addAction("Files of one scan…", self._ask_files)
         menu.addAction("Folder…", self._ask_folder)
@@ -136,17 +140,20 @@ class OpenButton(QPushButton):
 
         def read(_: Progress) -> Sequence[Entry]:
             from levelcrf.io.dataset import case_from_files, load_dataset
+            from levelcrf.study.inventory import summary
 
             if len(paths) > 1:
                 return [case_from_files(paths)]
-            return load_dataset(paths[0], labels=self._labels, series=series).entries
+            cases = load_dataset(paths[0], labels=self._labels, series=series)
+            self.folder, self.summary = cases.folder, summary(cases, self._labels) if cases.folder else []
+            return cases.entries
 
-        self._paths, self.sample = paths, None
+        self._paths, self.sample, self.folder, self.summary = paths, None, None, []
         self._panel.tasks.run("scan", read, self._opened, failed=self.failed)
 
     def open_sample(self, name: str) -> None:
         if dialogs.agree_to_sample(self, name):
-            self._paths, self.sample = (), name
+            self._paths, self.sample, self.folder, self.summary = (), name, None, []
             self._panel.tasks.run("scan", lambda progress: sample_dataset(name, progress).entries, self._opened)
 
     def failed(self, error: Exception) -> None:
@@ -267,7 +274,10 @@ class ScanPicker(QWidget):
         self.choice.clear()
         self.choice.addItems(names)
         self.choice.setCurrentIndex(names.index(shared.case.name) if shared.case else -1)
-        self.notes.say(*(shared.case.notes if shared.case else ()))
+        found = self.open_button.summary
+        plain_tip(self.choice, " ".join(found))
+        unused = [line for line in found if line.startswith("Passed over")]
+        self.notes.say(*unused, *(shared.case.notes if shared.case else ()))
         self.spacing_button.setVisible(shared.case is not None and not shared.case.grid.measured)
 
 

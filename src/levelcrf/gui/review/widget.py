@@ -72,7 +72,7 @@ class ReviewWidget(Panel):
 
     def _save_mask(self) -> None:
         chart = self.desk.settled()
-        save_mask(self, chart.labels, chart.case, chart.model.structures)
+        save_mask(self, chart.labels, chart.case, chart.model.structures, chart.cautions)
 
     def _save_report(self) -> None:
         chart, model_name = self.desk.settled(), self.desk.model_name

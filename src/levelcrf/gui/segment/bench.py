@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 from psygnal import Signal
 
 from levelcrf.errors import InputError
@@ -36,6 +37,8 @@ class Bench:
         With every change below applied. None until it has been prepared.
     target
         The true structures on the grid of the scene's case, if it has labels.
+    unscored
+        Names the labels that are in no structure, and so count against the result.
     index
         The structure that the controls and numbers are for.
     tunings
@@ -62,6 +65,7 @@ class Bench:
         self.panel = panel
         self.scene: Scene | None = None
         self.target: Array | None = None
+        self.unscored = ""
         self.index = self.revision = 0
         self.tunings: list[Tuning] = []
         self.nodes: dict[int, Floats] = {}
@@ -171,8 +175,8 @@ class Bench:
             self.restored.emit()
             self.results_changed.emit()
 
-    def _adopt(self, prepared: tuple[Scene, Array | None]) -> None:
-        self._plain, self.target = prepared
+    def _adopt(self, prepared: tuple[Scene, Array | None, str]) -> None:
+        self._plain, self.target, self.unscored = prepared
         case = self._plain.case
         self.results = {
             name: one for name, one in self.results.items() if one.segmentation.labels.grid.matches(case.grid)
@@ -216,7 +220,7 @@ class Bench:
         self.changed.emit()
 
 
-def _prepare(model: Model, case: Case, progress: Progress) -> tuple[Scene, Array | None]:
+def _prepare(model: Model, case: Case, progress: Progress) -> tuple[Scene, Array | None, str]:
     from levelcrf.models.frame import target_of
     from levelcrf.study.run import warm_up
 
@@ -224,4 +228,8 @@ def _prepare(model: Model, case: Case, progress: Progress) -> tuple[Scene, Array
     scene = model.prepare(case)
     progress(0, "Getting the solver ready, which is slow only the first time")
     warm_up()
-    return scene, None if case.labels is None else target_of(case, model.structures, model.settings.stretch)
+    if case.labels is None:
+        return scene, None, ""
+    target = target_of(case, model.structures, model.settings.stretch)
+    others = ", ".join(map(str, np.unique(case.labels[(target == 0) & (case.labels != 0)])))
+    return scene, target, others and f"The model was not trained on label {others}, so Dice counts that as background."

@@ -59,7 +59,8 @@ class Comparison(QWidget):
             from levelcrf.models.training import train
 
             if path is None:
-                return known or train(cases, progress=progress, **dict(model.settings) | {"kind": "active-regions"})
+                choices = dict(model.settings) | {"kind": "active-regions"}
+                return known or train(cases, progress=progress, notify=lambda _: None, **choices)
             if (rival := load_model(path)).settings.kind != "active-regions":
                 raise InputError(f"{path.name}: this is not an active-regions model.")
             return rival

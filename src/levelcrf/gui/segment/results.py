@@ -124,7 +124,9 @@ class Results(QWidget):
         scene, index, target = bench.scene, bench.index, bench.target
         results = {name: bench.results[name] for name in self.names}
         warnings = [line for name in results if name in METHODS for line in results[name].segmentation.warnings]
-        self.warnings.say(*dict.fromkeys([*(scene.warnings if scene else ()), *warnings]))
+        self.warnings.say(
+            *dict.fromkeys([*(scene.warnings if scene else ()), *warnings]), bench.unscored if results else ""
+        )
         if scene is None or not results:
             self._panel.tasks.cancel("table")
             return self._tabulate({})
@@ -157,7 +159,7 @@ class Results(QWidget):
         found, layer = self._bench.results[name].segmentation, layers.find(self._panel.viewer, role_of(name))
         if case is not None:
             labels = found.labels if layer is None else Volume(layer.data, found.labels.grid)
-            save_mask(self._panel, labels.on(case.grid, labels=True, fill=0), case, found.structures)
+            save_mask(self._panel, labels.on(case.grid, labels=True, fill=0), case, found.structures, found.warnings)
 
     def _drop_deleted(self) -> None:
         """Deleting a layer is how a user drops a result."""

@@ -16,12 +16,26 @@ from levelcrf.annotate.project import PLAN, Project
 from levelcrf.case import Case, Entry
 from levelcrf.errors import InputError
 from levelcrf.gui import layers
-from levelcrf.gui.controls import Note, OpenButton, Panel, ProgressRow, Table, button, channels_match, row, stack
+from levelcrf.gui.controls import (
+    Note,
+    OpenButton,
+    Panel,
+    ProgressRow,
+    Table,
+    ask_save,
+    button,
+    channels_match,
+    row,
+    stack,
+)
 from levelcrf.gui.geometry import case_from_layers, go_to_most
+from levelcrf.gui.tasks import inform
 from levelcrf.gui.train.cases import Row, read_rows, usual_channels, verdicts
 from levelcrf.io.case_files import CaseFiles
+from levelcrf.io.patients import join_by_header, patients_by_pattern
 from levelcrf.samples import SAMPLES
 from levelcrf.settings import TrainSettings
+from levelcrf.study.inventory import FileRow, rows_of, save_inventory, shown
 
 CASE, PATIENT, PROBLEM = range(3)
 AT_ONCE = 4  # cases read between updates of the table
@@ -32,7 +46,7 @@ class CaseTable(QWidget):
 
     changed = Signal()
     suggested = Signal(object)
-    """The preset, and perhaps the structures, that a sample or an annotation project comes with."""
+    """The preset, and perhaps the structures, that a sample or an annotation project comes with. Empty for others."""
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
@@ -42,6 +56,9 @@ class CaseTable(QWidget):
         self.rows: list[Row] = []
         self.add_button = OpenButton(panel, self._opened, self.add_layers, text="Add cases…")
         self.remove_button = button("Remove", self.remove, "Take the selected cases off the list. No file is changed.")
+        self.save_button = button(
+            "Save table…", self._save, "Each file and what it was read as, in a CSV to edit and add in place of these."
+        )
         self.table = Table(["Case", "Patient", "Problem"], most_rows=6)
         self.table.setEditTriggers(
             QAbstractItemView.EditTrigger.DoubleClicked | QAbstractItemView.EditTrigger.EditKeyPressed
@@ -54,9 +71,9 @@ class CaseTable(QWidget):
         self.table.cellClicked.connect(self._open)
         self.table.itemChanged.connect(self._edited)
         self.table.itemSelectionChanged.connect(self._explain)
-        self.problem, self.count = Note(warning=True), Note()
-        buttons, progress = row(self.add_button, self.remove_button), ProgressRow(panel.tasks, "scan")
-        stack(self, buttons, self.table, self.problem, self.count, progress)
+        self.problem, self.files, self.count, self.found = Note(warning=True), Note(), Note(), Note()
+        buttons, progress = row(self.add_button, self.remove_button, self.save_button), ProgressRow(panel.tasks, "scan")
+        stack(self, buttons, self.table, self.problem, self.files, self.count, self.found, progress)
         self._refresh()
 
     def add(self, entries: Iterable[Entry]) -> None:
@@ -74,6 +91,7 @@ class CaseTable(QWidget):
         self._check()
 
     def add_layers(self, chosen: Sequence[Any]) -> None:
+        self.suggested.emit({})
         self._panel.tasks.run("scan", lambda _: [case_from_layers(chosen)], self.add)
 
     def remove(self) -> None:
@@ -87,23 +105,49 @@ class CaseTable(QWidget):
         self.rows = [replace(old, unlabelled=unlabelled) for old in self.rows]
         self._refresh()
 
+    def find_patients(self, pattern: str) -> None:
+        """By a regular expression, or with none as they were read."""
+        patients = [old.entry.patient for old in self.rows]
+        if pattern:
+            paths = [
+                next(iter(old.entry.channels.values()), None) if isinstance(old.entry, CaseFiles) else None
+                for old in self.rows
+            ]
+            patients = patients_by_pattern(pattern, [old.name for old in self.rows], paths, self.add_button.folder)
+        self.set_patients(patients)
+
     def set_patients(self, patients: Sequence[str]) -> None:
         self.rows = [replace(old, patient=patient) for old, patient in zip(self.rows, patients, strict=True)]
         self._refresh()
 
     def _opened(self, entries: Sequence[Entry]) -> None:
+        earlier = bool(self.rows)
         self.add(entries)
+        label = entries[0].label if isinstance(entries[0], CaseFiles) else None
+        projects = [folder for folder in (label.parents if label else ()) if (folder / PLAN).is_file()]
         if self.add_button.sample:
             self.suggested.emit({"preset": SAMPLES[self.add_button.sample].preset})
-        elif isinstance(entries[0], CaseFiles) and entries[0].label:
-            projects = [folder for folder in entries[0].label.parents if (folder / PLAN).is_file()]
-            if projects:
-                self.suggested.emit(Project(projects[0]).choices())
+        else:
+            self.suggested.emit(Project(projects[0]).choices() if projects else {})
+        if earlier:
+            self._join_patients()
+
+    def _join_patients(self) -> None:
+        """Visits of one patient may be added one at a time."""
+        listed = [(old.entry, old.patient) for old in self.rows if isinstance(old.entry, CaseFiles)]
+
+        def joined(patients: Sequence[str]) -> None:
+            renamed = {old: new for (_, old), new in zip(listed, patients, strict=True)}
+            self.set_patients([renamed.get(old.patient, old.patient) for old in self.rows])
+
+        entries, patients = [entry for entry, _ in listed], [patient for _, patient in listed]
+        self._panel.tasks.run("patients", lambda _: join_by_header(entries, patients), joined)
 
     def _check(self) -> None:
         def checked(read: Sequence[Row]) -> None:
-            gists = {id(new.entry): new.gist for new in read}
-            self.rows = [replace(old, gist=gists.get(id(old.entry), old.gist)) for old in self.rows]
+            news = {id(new.entry): new for new in read}
+            pairs = ((old, news.get(id(old.entry), old)) for old in self.rows)
+            self.rows = [replace(old, gist=new.gist, files=new.files) for old, new in pairs]
             self._refresh()
             self._check()
 
@@ -130,12 +174,29 @@ class CaseTable(QWidget):
     def _explain(self) -> None:
         chosen = [index.row() for index in self.table.selectedIndexes() if index.row() < len(self.rows)]
         self.remove_button.setEnabled(bool(chosen))
+        self.save_button.setEnabled(bool(self.rows))
         self.problem.say(self._verdicts[chosen[0]].problem if chosen else "")
+        files = shown(self.rows[chosen[0]].files if chosen else (), None)
+        self.files.say(
+            *(f"{one['Read as']}: {one['File']}" + f" ({one['Holds']})" * bool(one["Holds"]) for one in files)
+        )
+        self.found.say(" ".join(self.add_button.summary[1:]) if self.rows else "")
         usable = [listed for listed, verdict in zip(self.rows, self._verdicts, strict=True) if verdict.usable]
         left_out = len(self.rows) - len(usable)
         counts = f"Cases: {len(usable)}. Patients: {len({listed.patient for listed in usable})}."
         counts += f" Left out for a problem: {left_out}." if left_out else ""
         self.count.say(counts if self.rows else "Add labelled scans from a folder, from files or from open layers.")
+
+    def _save(self) -> None:
+        def files(listed: Row) -> list[FileRow]:
+            found = listed.files or rows_of(listed.entry)
+            return [replace(one, case=listed.name, patient=listed.patient) if one.case else one for one in found]
+
+        rows = [one for listed in self.rows for one in files(listed)]
+        if path := ask_save(self, "Save the table", "cases", {".csv": "Table"}):
+            self._panel.tasks.run(
+                "save table", lambda _: save_inventory(path, rows), lambda _: inform(f"Saved {path.name}.")
+            )
 
     def _edited(self, item: QTableWidgetItem) -> None:
         old = self.rows[item.row()]

@@ -14,6 +14,7 @@ from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.channels import MissingChannel, match_channels
 from levelcrf.settings import TrainSettings
 from levelcrf.study.cohort import loaded, run_cohort
+from levelcrf.study.inventory import FileRow, rows_of
 from levelcrf.work import Progress
 
 
@@ -26,6 +27,8 @@ class Row:
     gist
         Once it has been read: the case with one voxel for each known label value, so that it can be judged against
         new settings at once. Or why it could not be read.
+    files
+        What each of its files was read as.
     """
 
     entry: Entry
@@ -33,6 +36,7 @@ class Row:
     patient: str
     unlabelled: int | None = None
     gist: Case | str | None = None
+    files: tuple[FileRow, ...] = ()
 
     def load(self) -> Case:
         return self._as_chosen(self.entry.load())
@@ -43,7 +47,7 @@ class Row:
             return (entry.channels, entry.label) == (self.entry.channels, self.entry.label)
         return entry == self.entry
 
-    def read(self) -> Case:
+    def read(self) -> Row:
         with loaded(self.entry) as case:
             values = None
             if case.labels is not None:
@@ -51,7 +55,7 @@ class Row:
             blank = np.zeros((1, 1 if values is None else len(values)))
             labels = None if values is None or not len(values) else values[None]
             gist = Case.from_arrays(case.name, dict.fromkeys(case.channels, blank), labels=labels)
-            return replace(gist, notes=case.notes)
+            return replace(self, gist=replace(gist, notes=case.notes), files=tuple(rows_of(self.entry, case)))
 
     def verdict(self, channels: Sequence[str], settings: TrainSettings) -> Verdict:
         if self.gist is None:
@@ -64,7 +68,11 @@ class Row:
             match_channels(self.gist, channels)
         except MissingChannel as error:
             return Verdict("Channels differ", str(error), usable=False)
-        if said := problems(self._as_chosen(self.gist), settings):
+        try:
+            said = problems(self._as_chosen(self.gist), settings)
+        except InputError as error:
+            return Verdict("Label unclear", f"{error} Here those are Unlabelled value and Structures.", usable=False)
+        if said:
             labelled = self.gist.labels is not None
             return Verdict("Label missing" if labelled else "No labels", " ".join(said), usable=labelled)
         return Verdict("See the note" if self.gist.notes else "", " ".join(self.gist.notes))
@@ -93,7 +101,7 @@ def read_rows(rows: Sequence[Row], progress: Progress) -> list[Row]:
 
     unread = [row for row in rows if row.gist is None]
     found = iter(run_cohort(Row.read, unread, progress, "Checking cases"))
-    return [row if row.gist else replace(row, gist=(outcome := next(found)).result or outcome.error) for row in rows]
+    return [row if row.gist else (outcome := next(found)).result or replace(row, gist=outcome.error) for row in rows]
 
 
 def usual_channels(rows: Sequence[Row]) -> tuple[str, ...]:
@@ -110,6 +118,8 @@ def verdicts(rows: Sequence[Row], settings: TrainSettings) -> list[Verdict]:
 def usable_rows(rows: Sequence[Row], settings: TrainSettings, progress: Progress) -> list[Row]:
     rows = read_rows(rows, progress)
     judged = verdicts(rows, settings)
+    if unclear := next((verdict for verdict in judged if verdict.headline == "Label unclear"), None):
+        raise InputError(unclear.problem)
     usable = [row for row, verdict in zip(rows, judged, strict=True) if verdict.usable]
     if not usable:
         raise InputError(f"No case can be used. {rows[0].name}: {judged[0].problem}")

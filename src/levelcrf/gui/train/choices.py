@@ -8,7 +8,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QWidget
 
 from levelcrf.gui.controls import Fold, SettingsForm, plain_tip, stack
-from levelcrf.label_values import parse_structures
+from levelcrf.label_values import format_structures, parse_structures
 from levelcrf.presets import train_settings
 from levelcrf.settings import Preset, TrainSettings
 
@@ -24,7 +24,7 @@ class Choices(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.main, self.expert = SettingsForm(train_settings(), _MAIN), SettingsForm(train_settings(), _EXPERT)
-        self.structures = QLineEdit()
+        self.structures, self._suggested = QLineEdit(), ""
         self.structures.setPlaceholderText("all labels, as one")
         plain_tip(self.structures, "Type 1,4 for one structure of those labels, or core=1,4; oedema=2 for several.")
         self.unlabelled = QSpinBox()
@@ -34,7 +34,9 @@ class Choices(QWidget):
         plain_tip(self.unlabelled, "Voxels with this label value are unknown, not background.")
         self.patients = QLineEdit()
         self.patients.setPlaceholderText("such as ^(.*)-slice")
-        plain_tip(self.patients, "A regular expression that finds the patient in each case's name. Press Enter.")
+        plain_tip(
+            self.patients, "A regular expression that finds the patient in each case's name or path. Press Enter."
+        )
 
         for form, title, field in [
             (self.main, "Structures", self.structures),
@@ -57,10 +59,13 @@ class Choices(QWidget):
     def unlabelled_value(self) -> int | None:
         return None if self.unlabelled.value() < 0 else self.unlabelled.value()
 
-    def use(self, preset: Preset, structures: Mapping[str, Sequence[int]] | None = None) -> None:
-        self.main.controls["preset"].value = preset
-        if structures:
-            self.structures.setText("; ".join(f"{name}={','.join(map(str, v))}" for name, v in structures.items()))
+    def use(self, preset: Preset | None = None, structures: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Take what a data set comes with. Unlike typed structures, its own are not kept for the next one."""
+        if preset:
+            self.main.controls["preset"].value = preset
+        if structures or self.structures.text() == self._suggested:
+            self._suggested = format_structures(structures or {})
+            self.structures.setText(self._suggested)
             self.changed.emit()
 
     def _main_changed(self) -> None:

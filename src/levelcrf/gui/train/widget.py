@@ -34,10 +34,11 @@ class TrainWidget(Panel):
         self.model = ModelPicker(self)
         self.save_button = button("Save…", self.save, "Save the model as one file, which holds no scan.")
         self.expected, self.weights, self.results = Note(), WeightsFold(), EvaluationFold(self)
+        self.notes = Note(warning=True)
         self.results.hide()
         actions, self.progress = row(self.train_button, self.evaluate_button), ProgressRow(self.tasks, "learn")
         self.add(self.cases, self.choices, actions, self.progress)
-        self.add(row(self.model, self.save_button), self.expected, self.weights, self.results)
+        self.add(row(self.model, self.save_button), self.expected, self.notes, self.weights, self.results)
 
         # The results have their size only once they have been laid out.
         self._reveal = QTimer(self)
@@ -59,9 +60,15 @@ class TrainWidget(Panel):
             from levelcrf.models.training import train
 
             usable = usable_rows(rows, settings, part(progress, 0, 0.02))
-            return train(usable, progress=part(progress, 0.02, 1), **dict(settings)), usable
+            return train(usable, progress=part(progress, 0.02, 1), notify=notes.append, **dict(settings)), usable
 
-        self.tasks.run("learn", learn, lambda done: self.workspace.use_model(done[0], "Not saved yet", done[1]))
+        def learned(done: tuple[Model, list[Row]]) -> None:
+            self.workspace.use_model(done[0], "Not saved yet", done[1])
+            said = sorted(notes, key=lambda note: ("left out" not in note, note))
+            self.notes.say(*said[:2], f"And {len(said) - 2} more." if said[2:] else "")
+
+        notes: list[str] = []
+        self.tasks.run("learn", learn, learned)
 
     def evaluate(self) -> None:
         settings, rows = self.choices.settings(), list(self.cases.rows)
@@ -102,11 +109,8 @@ class TrainWidget(Panel):
             notify(error)
 
     def _find_patients(self) -> None:
-        from levelcrf.io.dataset import patient_in
-
-        pattern = self.choices.patients.text()
         try:
-            self.cases.set_patients([patient_in(pattern, r.name) if pattern else r.name for r in self.cases.rows])
+            self.cases.find_patients(self.choices.patients.text())
         except InputError as error:
             notify(error)
 
@@ -119,6 +123,7 @@ class TrainWidget(Panel):
         self.save_button.setEnabled(model is not None)
         self.weights.setVisible(model is not None)
         self.expected.say()
+        self.notes.say()
         if model is not None:
             from levelcrf.study.expectation import expected_scores
 

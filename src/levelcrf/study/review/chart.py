@@ -10,15 +10,13 @@ import numpy as np
 
 from levelcrf.case import Case
 from levelcrf.features.align import align_channels
-from levelcrf.features.intensity import looks_like_ct
+from levelcrf.io.values import is_hounsfield
 from levelcrf.study.measure import Measured, measure
 from levelcrf.study.review.record import Review
 from levelcrf.volume import Array, Volume
 
 if TYPE_CHECKING:
     from levelcrf.models.model import Model
-
-GLANCE = 64  # voxels along each axis, enough to tell CT by
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +43,7 @@ class Chart:
 
     @classmethod
     def of(cls, model: Model, given: Case, review: Review | None) -> Chart:
-        every = tuple(slice(None, None, max(size // GLANCE, 1)) for size in given.grid.shape)
-        ct = [
-            name
-            for (name, data), trained_on_ct in zip(given.channels.items(), model.frame.ct, strict=True)
-            if trained_on_ct and looks_like_ct(data[every])
-        ]
+        ct = [name for name in given.channels if is_hounsfield(given, name)]
         return cls(model, given, align_channels(given) if model.frame.aligned else given, tuple(ct), review)
 
     def reviewed(self, review: Review) -> Chart:
@@ -90,7 +83,7 @@ class Chart:
             ct=self.ct,
             muscles=self.muscles,
             level=None if review.sliced else review.level,
-            height=review.height,
+            height=review.usable_height,
         )
 
     @cached_property
@@ -113,4 +106,5 @@ class Chart:
     def cautions(self) -> list[str]:
         """What the reader assumed, and what the model warned of."""
         warnings = (one.removeprefix(f"{self.case.name}: ") for one in (self.review.warnings if self.review else ()))
-        return list(dict.fromkeys([*self.case.notes, *(f"From the model: {warning}" for warning in warnings)]))
+        heights = self.review.height_cautions if self.review else ()
+        return list(dict.fromkeys([*self.case.notes, *(f"From the model: {one}" for one in warnings), *heights]))

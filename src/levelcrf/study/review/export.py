@@ -92,7 +92,7 @@ class Export:
                 write_report(page, chart, self.model_name)
                 if self.suffix is not None:
                     with own_file(mask, RECIPE, origin) as draft:
-                        write_mask(draft, chart.labels, case.source, chart.model.structures)
+                        write_mask(draft, chart.labels, case.source, chart.model.structures, chart.cautions)
             reported = self._reported(chart)
             return replace(reported, warnings=(*reported.warnings, *copied))
 

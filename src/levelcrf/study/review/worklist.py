@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from levelcrf.work import Progress, quiet
 
 if TYPE_CHECKING:
     from levelcrf.models.model import Model
-    from levelcrf.study.measure import Measured
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,6 @@ class Line:
         """A warning outranks any doubt: a model can be sure of itself on a scan unlike any that it has seen."""
         review = self.review
         return not self.error, bool(review and review.warnings), review.doubt if review else 1.0
-
-
-class _CheckedChart(Chart):
-    """A saved height that may be in inches gives a caution in place of an index."""
-
-    @cached_property
-    def measurements(self) -> list[Measured]:
-        review = self.review and self.review.model_copy(update={"height": self.review.usable_height})
-        parts: dict[str, Any] = {one.name: getattr(self, one.name) for one in fields(self)} | {"review": review}
-        return Chart(**parts).measurements
-
-    @property
-    def cautions(self) -> list[str]:
-        return [*super().cautions, *(self.review.height_cautions if self.review else ())]
 
 
 class Worklist:
@@ -92,7 +76,7 @@ class Worklist:
         given = self._given(case)
         if level is not None and not given.grid.planar and not 0 <= level < given.grid.shape[0]:
             raise InputError(f"{case.name}: there is no slice {level}; they run from 0 to {given.grid.shape[0] - 1}.")
-        chart = _CheckedChart.of(self.model, given, self._review(given, level))
+        chart = Chart.of(self.model, given, self._review(given, level))
         if chart.review and chart.takes_slice and level is not None:
             return chart.reviewed(chart.review.but(level=level))
         return chart
