@@ -16,11 +16,11 @@ import numpy as np
 
 import levelcrf
 from benchmarks.forest import Features, Forest
-from levelcrf.case import Case, Dataset, folds_by_patient
-from levelcrf.models.frame import target_of
+from levelcrf.core.case import Case, Dataset, folds_by_patient
+from levelcrf.core.metrics import dice, jaccard
+from levelcrf.core.volume import Array
 from levelcrf.models.model import Model
-from levelcrf.study.metrics import dice, jaccard
-from levelcrf.volume import Array
+from levelcrf.preprocessing.labels import target_of
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,15 @@ def features_of(case: Case) -> Features:
 
 def answers(task: Task, model: Model, forest: Forest | None, case: Case) -> Iterator[tuple[str, Array]]:
     """Each method's label map, on the case's grid."""
-    scene = model.prepare(case)
-    yield "level set", scene.solve().labels.data
-    yield "graph cut", scene.solve("graph-cut").labels.data
+    prediction = model.prepare(case)
+    yield "level set", prediction.solve().labels.data
+    yield "graph cut", prediction.solve("graph-cut").labels.data
     if task.no_prior:
         yield "level set, β = 0", model.segment(case, beta=0).labels.data
     if task.thick:
         upright = case.grid.upright()
-        thick = replace(case, labels=None).on(upright.respaced((5, *upright.spacing[1:])))
-        yield "level set, from 5 mm slices", model.segment(thick).labels.on(case.grid, labels=True).data
+        thick = replace(case, labels=None).resample_to(upright.with_spacing((5, *upright.spacing[1:])))
+        yield "level set, from 5 mm slices", model.segment(thick).labels.resample_to(case.grid, labels=True).data
     if forest:
         yield "forest", forest.segment(case, features_of(case))
 

@@ -19,14 +19,14 @@ import numpy as np
 from benchmarks.annotator import paint_slice, paint_stroke, three_slices
 from benchmarks.forest import Features, Forest
 from levelcrf import load_dataset
-from levelcrf.annotate.live import ready_learner
-from levelcrf.case import Case
+from levelcrf.annotate.preview import ScribbleClassifier
+from levelcrf.core.case import Case
+from levelcrf.core.metrics import dice
+from levelcrf.core.volume import Mask, Volume
 from levelcrf.io.images import write_image
 from levelcrf.io.masks import read_mask
-from levelcrf.scene import BACKGROUND
-from levelcrf.structure import Structure
-from levelcrf.study.metrics import dice
-from levelcrf.volume import Mask, Volume
+from levelcrf.models.prediction import BACKGROUND
+from levelcrf.models.structure import Structure
 
 STROKES = 10
 Figures = Iterator[tuple[str, float]]
@@ -35,16 +35,16 @@ Figures = Iterator[tuple[str, float]]
 def live(case: Case, truth: Mask) -> Figures:
     """The calls that the Annotate widget makes after each stroke, timed from the stroke. Drawing is left out."""
     began = time.perf_counter()
-    learner = ready_learner(case)
+    classifier = ScribbleClassifier(case)
     yield "Seconds to open a scan: live", time.perf_counter() - began
     waits = []
 
     def answer(strokes: np.ndarray, index: int) -> Mask:
         began = time.perf_counter()
-        lesson = learner.learn(strokes, [Structure(name="object")])
-        lesson.slice(0, index)
+        fitted = classifier.learn(strokes, [Structure(name="object")])
+        fitted.slice(0, index)
         shown = time.perf_counter()
-        found = lesson.volume().labels > 0
+        found = fitted.volume().labels > 0
         waits.append((shown - began, time.perf_counter() - began))
         return found
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from levelcrf.scene import BACKGROUND
-from levelcrf.volume import Array, Mask, bounding_box
+from levelcrf.core.volume import Array, Mask, bounding_box
+from levelcrf.models.prediction import BACKGROUND
 
 LENGTH = 15  # voxels
 BRUSH = np.ones((3, 3), bool)

@@ -11,11 +11,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from levelcrf.case import Entry
 from levelcrf.cli.terminal import progress_bar, say, show_table, warn
+from levelcrf.core.case import Entry
+from levelcrf.io.tables import write_csv
 from levelcrf.study.evaluation import ACTIVE_REGIONS, GRAPH_CUT, LEVEL_SET, Method, evaluate
 from levelcrf.study.scores import Evaluation
-from levelcrf.study.tables import write_csv
 
 SCALES = {"Eq. 7": 1.0, "Eq. 8": 0.5}
 FRONTS = {"yes": True, "no": False}

@@ -7,8 +7,8 @@ import numpy as np
 from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
-from levelcrf.case import Case, Dataset, Entry
-from levelcrf.volume import Array, Box, Mask, bounding_box
+from levelcrf.core.case import Case, Dataset, Entry
+from levelcrf.core.volume import Array, Box, Mask, bounding_box
 
 VOXELS = 60_000
 
@@ -48,9 +48,9 @@ class Forest:
     def fit(cls, rows: Array, inside: Mask) -> "Forest":
         """Grow the trees, and choose the threshold with the best Dice out of bag."""
         trees = RandomForestClassifier(50, max_depth=12, n_jobs=-1, oob_score=True, random_state=0).fit(rows, inside)
-        chance = trees.oob_decision_function_[:, 1]
+        probability = trees.oob_decision_function_[:, 1]
         cuts = np.linspace(0.1, 0.9, 17)
-        scores = [((chance > cut) & inside).sum() / ((chance > cut).sum() + inside.sum()) for cut in cuts]
+        scores = [((probability > cut) & inside).sum() / ((probability > cut).sum() + inside.sum()) for cut in cuts]
         return cls(trees, float(cuts[np.argmax(scores)]))
 
     @classmethod

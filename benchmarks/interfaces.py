@@ -12,12 +12,12 @@ from qtpy.QtWidgets import QApplication
 
 import levelcrf
 from benchmarks.speed import command
-from levelcrf.corrections import correct
 from levelcrf.gui.launch import open_window
+from levelcrf.interactive.corrections import correct
 from levelcrf.io.masks import write_mask
-from levelcrf.study.review.export import Export
-from levelcrf.study.review.store import Store
-from levelcrf.study.review.worklist import Worklist
+from levelcrf.review.export import Export
+from levelcrf.review.store import Store
+from levelcrf.review.worklist import Worklist
 
 Timing = tuple[str, Callable[[], object]]
 MODELS: dict[str, dict[str, Any]] = {
@@ -69,10 +69,10 @@ def through_python(job: Job) -> Iterator[Timing]:
         for solver in ("level-set", "graph-cut"):
             yield f"segment, {name}, {solver}", lambda m=model, s=solver: m.segment(case, solver=s)
     model = levelcrf.load_model(job.model("default"))
-    scene, strokes = model.prepare(case), np.zeros(case.grid.shape, np.uint8)
+    prediction, strokes = model.prepare(case), np.zeros(case.grid.shape, np.uint8)
     strokes[stroke(case)] = 1
-    yield "correct", lambda: correct(scene, strokes).solve()
-    labels = scene.solve().labels
+    yield "correct", lambda: correct(prediction, strokes).solve()
+    labels = prediction.solve().labels
     yield "export", lambda: write_mask(job.scratch / "mask.nii.gz", labels, case.source)
     yield "report", Export(Worklist(model, scan.entries, Store()), job.scratch / "python", "model").run
     yield "evaluate", lambda: levelcrf.evaluate(cases, preset=job.preset, paper=True)
@@ -116,11 +116,11 @@ def through_widgets(job: Job) -> Iterator[Timing]:
     yield "train, default", act(training.train_button.click)
     for name in reversed(MODELS):
         act(lambda name=name: segment.models.open(job.model(name)))()
-        yield f"segment, {name}, level-set", act(segment.transport.play_button.click)
+        yield f"segment, {name}, level-set", act(segment.playback.play_button.click)
         yield f"segment, {name}, graph-cut", act(segment.results.cut_button.click)
     tools = segment.correcting.tools
     yield "correct", act(lambda: (tools.use("inside"), tools.paint(stroke(case), 1), tools.flush()))
-    with patch("levelcrf.gui.controls.dialogs.ask_save", return_value=job.scratch / "widget.nii.gz"):
+    with patch("levelcrf.gui.common.controls.dialogs.ask_save", return_value=job.scratch / "widget.nii.gz"):
         yield "export", act(segment.results.save_button.click)
     with patch("levelcrf.gui.review.widget.ask_save", return_value=job.scratch / "widget.html"):
         yield "report", act(review.start_button.click, review.report_button.click)

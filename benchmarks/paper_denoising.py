@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.comparison import arguments, compare
-from levelcrf.case import Case
-from levelcrf.models.training import train
+from levelcrf.core.case import Case
+from levelcrf.core.metrics import jaccard
+from levelcrf.core.volume import Volume
 from levelcrf.phantoms.drawing import centred_points, ripples
 from levelcrf.study.evaluation import ACTIVE_REGIONS, GRAPH_CUT, LEVEL_SET
-from levelcrf.study.metrics import jaccard
 from levelcrf.study.plots import save_figure
-from levelcrf.volume import Volume
+from levelcrf.training.train import train
 
 SIZE = 96
 GREY, NOISE = 4.0, 0.5  # the background's level and the noise's deviation, where the figure is 1 brighter
@@ -34,12 +34,12 @@ def terms_figure(training: Sequence[Case], case: Case) -> Figure:
     assert case.labels is not None
     figure = Figure((10, 8), layout="constrained")
     for panels, method in zip(figure.subplots(3, 4), (ACTIVE_REGIONS, GRAPH_CUT, LEVEL_SET), strict=True):
-        scene = train(training, paper=True, kind=method.kind, **CHOICES).prepare(case)
-        energy, found = scene.energy(), method.solve(scene).labels.data > 0
+        prediction = train(training, paper=True, kind=method.kind, **CHOICES).prepare(case)
+        energy, found = prediction.energy(), method.solve(prediction).labels.data > 0
         pictures = {
             method.name: case.channels["image"],
-            "data term": Volume(energy.node, scene.grid).on(case.grid).data,
-            "edge weight": Volume(np.minimum(*energy.edge[1:]), scene.grid).on(case.grid).data,
+            "data term": Volume(energy.node, prediction.grid).resample_to(case.grid).data,
+            "edge weight": Volume(np.minimum(*energy.edge[1:]), prediction.grid).resample_to(case.grid).data,
             f"Jaccard {jaccard(found, case.labels > 0):.3f}": found,
         }
         for axes, (title, picture) in zip(panels, pictures.items(), strict=True):

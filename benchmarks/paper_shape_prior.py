@@ -7,7 +7,7 @@ from typing import get_args
 
 from benchmarks.comparison import arguments, compare
 from levelcrf.io.dataset import load_dataset
-from levelcrf.phantoms import abdomen
+from levelcrf.phantoms.trunk import abdomen
 from levelcrf.settings import ShapeForm
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.comparison import arguments, compare
-from levelcrf.case import Case
+from levelcrf.core.case import Case
 from levelcrf.io.dataset import load_dataset
 
 SHAPE = (20, 128, 128)
@@ -11,7 +11,7 @@ SHAPE = (20, 128, 128)
 
 def coarse(case: Case) -> Case:
     grid = case.grid.upright()
-    return case.on(grid.respaced((np.multiply(grid.shape, grid.spacing) / SHAPE).tolist()))
+    return case.resample_to(grid.with_spacing((np.multiply(grid.shape, grid.spacing) / SHAPE).tolist()))
 
 
 def main() -> None:

@@ -17,39 +17,39 @@ import numpy as np
 import SimpleITK as sitk
 
 import levelcrf
-from levelcrf.energy import Energy
-from levelcrf.scene import Scene
+from levelcrf.core.energy import Energy
+from levelcrf.core.metrics import dice
+from levelcrf.core.volume import Array, Grid, Mask, Volume
+from levelcrf.models.prediction import Prediction
 from levelcrf.settings import EvolveSettings
 from levelcrf.solvers.graph_cut import graph_cut
 from levelcrf.solvers.level_set import converge, evolve
 from levelcrf.solvers.scoring import score
-from levelcrf.study.metrics import dice
-from levelcrf.volume import Array, Grid, Mask, Volume
 
 CLIP = 4.0  # the filter's time step is set by its largest speed, so unclipped log-odds would slow it several times
 CLOSE = 0.005  # the filter has its answer once its Dice with the exact minimum is this near its best
 LOOK = 20  # iterations between looks at the filter's progress
 
 
-def problems(scene: Scene) -> Iterator[tuple[str, Energy, Mask]]:
+def problems(prediction: Prediction) -> Iterator[tuple[str, Energy, Mask]]:
     """The scene's node and edge terms, and its outline, on each grid."""
-    energy, full = scene.energy(), scene.case.grid.upright()
+    energy, full = prediction.energy(), prediction.case.grid.upright()
     extent = np.multiply(full.shape, full.spacing)
-    widest = int(Volume(energy.node > 0, scene.grid).on(full, fill=0).data.sum(axis=(1, 2)).argmax())
+    widest = int(Volume(energy.node > 0, prediction.grid).resample_to(full, fill=0).data.sum(axis=(1, 2)).argmax())
     grids = {
-        "working grid": scene.grid,
+        "working grid": prediction.grid,
         "full scan": full,
-        "thick slices": full.respaced(extent / (20, 128, 128)),
-        "one slice": full.crop(np.s_[widest : widest + 1, :, :]).respaced(extent / 512),
+        "thick slices": full.with_spacing(extent / (20, 128, 128)),
+        "one slice": full.crop(np.s_[widest : widest + 1, :, :]).with_spacing(extent / 512),
     }
     for name, grid in grids.items():
 
         def moved(array: Array, fill: float | None = None, grid: Grid = grid) -> Array:
-            return np.ascontiguousarray(Volume(array, scene.grid).on(grid, fill=fill).data.squeeze())
+            return np.ascontiguousarray(Volume(array, prediction.grid).resample_to(grid, fill=fill).data.squeeze())
 
         node = moved(energy.node, float(energy.node.min()))
         edges = [moved(edge) for edge in energy.edge[-node.ndim :]]
-        yield name, Energy(node, edges, grid.spacing[-node.ndim :]), moved(scene.scan.body, 0) >= 0.5
+        yield name, Energy(node, edges, grid.spacing[-node.ndim :]), moved(prediction.scan.body, 0) >= 0.5
 
 
 def timed(job: Callable[[], Any]) -> tuple[float, Any]:
@@ -131,10 +131,10 @@ def main() -> None:
         model = levelcrf.load_model(arguments.model)
     else:
         model = levelcrf.train(levelcrf.load_dataset(folder / "train"), preset="brain-tumour")
-    scene = model.prepare(levelcrf.load_dataset(folder / "test")[0])
+    prediction = model.prepare(levelcrf.load_dataset(folder / "test")[0])
     for title, compare in {"Level set (Dice is with the exact minimum)": level_sets, "Graph cut": cuts}.items():
         print(f"\n{title}\n")
-        for number, (name, energy, start) in enumerate(problems(scene)):
+        for number, (name, energy, start) in enumerate(problems(prediction)):
             row = {"grid": f"{name}, {'x'.join(map(str, start.shape[::-1]))}", **compare(energy, start)}
             for cells in [row, ["---"] * len(row), row.values()][2 * bool(number) :]:
                 print("|", " | ".join(cells), "|", flush=True)

@@ -105,7 +105,7 @@ def at_scale(data: Path, scratch: Path) -> Iterator[str]:
 
     slices = [phantoms.abdomen(seed) for seed in range(6)]
     (image,), grid = slices[0].channels.values(), slices[0].grid
-    wide = Volume(image, grid).on(grid.respaced(np.multiply(grid.spacing, grid.shape) / 512))
+    wide = Volume(image, grid).resample_to(grid.with_spacing(np.multiply(grid.spacing, grid.shape) / 512))
     for name, count in (("thin", 60), ("thick", 600)):
         stack = np.broadcast_to(wide.data.astype(np.int16), (count, 512, 512))
         write_image(scratch / f"{name}.nii", Volume(stack, grid.regular(stack.shape, (0.8, *wide.grid.spacing[1:]))))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import levelcrf
-from levelcrf.case import Dataset, folds_by_patient
+from levelcrf.core.case import Dataset, folds_by_patient
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import ndimage
 
 from levelcrf import load_dataset, train
-from levelcrf.case import Case
-from levelcrf.models.frame import target_of
+from levelcrf.core.case import Case
+from levelcrf.core.metrics import dice
+from levelcrf.core.volume import Mask, bounding_box
 from levelcrf.models.model import Model
-from levelcrf.study.metrics import dice
-from levelcrf.volume import Mask, bounding_box
+from levelcrf.preprocessing.labels import target_of
 
 T = TypeVar("T")
 
@@ -56,18 +56,18 @@ def main() -> None:
 
 def steps(model: Model, case: Case) -> dict[str, float]:
     """The Dice after each step. With no smoothness, the cut is the SVM's own verdict."""
-    target, scene = target_of(case, model.structures, stretch=True), model.prepare(case)
+    target, prediction = target_of(case, model.structures, stretch=True), model.prepare(case)
 
     def score(found: Mask) -> float:
         return dice(found & (target >= 0), target > 0)
 
     if model.settings.kind != "superpixels":
-        return {"voxel CRF": score(scene.solve().mask)}
-    untuned = scene.structures[0].tuning.changed(bias=0)
+        return {"voxel CRF": score(prediction.solve().mask)}
+    untuned = prediction.structures[0].tuning.changed(bias=0)
     return {
-        "SVM": score(scene.tuned(0, untuned.changed(smoothness=0)).solve("graph-cut").mask),
-        "+ CRF": score(scene.solve("graph-cut").mask),
-        "+ level set": score(scene.solve().mask),
+        "SVM": score(prediction.tuned(0, untuned.changed(smoothness=0)).solve("graph-cut").mask),
+        "+ CRF": score(prediction.solve("graph-cut").mask),
+        "+ level set": score(prediction.solve().mask),
     }
 
 
@@ -75,7 +75,7 @@ def tight_crops(case: Case) -> list[Case]:
     """A box round each vertebra but those at the ends. The parts of its neighbours in the box count as vertebra."""
     margin = np.ceil(CROP_MARGIN / np.array(case.grid.spacing)).astype(int).tolist()
     values = [value for value, box in enumerate(ndimage.find_objects(case.labels), 1) if box][1:-1]
-    return [case.on(case.grid.crop(bounding_box(case.labels == value, margin))) for value in values]
+    return [case.resample_to(case.grid.crop(bounding_box(case.labels == value, margin))) for value in values]
 
 
 def mean(rows: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -15,7 +15,7 @@ from qtpy.QtCore import QEventLoop, Qt, QTimer
 from qtpy.QtWidgets import QOpenGLWidget
 
 from levelcrf import Case, Model, load_dataset, phantoms, train
-from levelcrf.gui.geometry import go_to
+from levelcrf.gui.common.geometry import go_to
 from levelcrf.gui.launch import open_window
 
 
@@ -30,7 +30,7 @@ def inputs(data: Path) -> Iterator[tuple[Model, Case]]:
 
 
 def resized(case: Case, shape: tuple[int, int, int]) -> Case:
-    return case.on(case.grid.respaced(np.multiply(case.grid.spacing, case.grid.shape) / shape))
+    return case.resample_to(case.grid.with_spacing(np.multiply(case.grid.spacing, case.grid.shape) / shape))
 
 
 class Stopwatch:
@@ -78,7 +78,7 @@ class Stopwatch:
         """Milliseconds from a slider's move to the first draw of a contour that has moved under the new value."""
         self.run(lambda: None)
         step, began = self.panel.player.frame.step, time.perf_counter()
-        self.run(lambda: setattr(self.panel.steering.form.controls["bias"], "value", bias))
+        self.run(lambda: setattr(self.panel.tuning_panel.form.controls["bias"], "value", bias))
         return 1000 * (next(when for when, place in self.draws if place > step) - began)
 
 
@@ -88,15 +88,15 @@ def measure(watch: Stopwatch, model: Model, case: Case) -> dict[str, str]:
     stalls = {"show a scan with other channels": watch.run(lambda: panel.scans.show_entry(case))}
     shown = panel.workspace.case
     go_to(panel.viewer, shown.grid, np.argwhere(shown.labels).mean(axis=0))
-    stalls["first Play"] = watch.run(panel.transport.play_button.click)
+    stalls["first Play"] = watch.run(panel.playback.play_button.click)
     idle, playing = watch.idle_rate(), watch.playing_rate()
-    stalls["Play again"] = watch.run(panel.transport.play_button.click)
-    bias = panel.bench.tuning.bias
+    stalls["Play again"] = watch.run(panel.playback.play_button.click)
+    bias = panel.controller.tuning.bias
     answers = [watch.answer(bias + change) for change in (1, -1, 0.5, -0.5, 0)]
     stalls["first graph cut"] = watch.run(panel.results.cut_button.click)
-    smoothness = panel.steering.form.controls["smoothness"]
+    smoothness = panel.tuning_panel.form.controls["smoothness"]
     stalls["a slider, with the cut following"] = watch.run(lambda: setattr(smoothness, "value", 3))
-    stalls["scrub"] = watch.run(lambda: panel.transport.timeline.setValue(5))
+    stalls["scrub"] = watch.run(lambda: panel.playback.timeline.setValue(5))
     stalls["sweep β"] = watch.run(panel.sweeping.run_button.click)
     stalls["show the next scan"] = watch.run(lambda: panel.scans.show_entry(case))
     blank = np.zeros(shown.grid.shape, np.uint8)

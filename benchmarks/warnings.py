@@ -15,10 +15,11 @@ import numpy as np
 
 from benchmarks.tasks import TASKS
 from levelcrf import Case, InputError
-from levelcrf.models.familiarity import Familiar
-from levelcrf.models.frame import Frame
-from levelcrf.models.training import structures_of
-from levelcrf.presets import train_settings
+from levelcrf.models.ood import TrainingStatistics
+from levelcrf.preprocessing.pipeline import preprocess
+from levelcrf.preprocessing.plan import PreprocessingPlan
+from levelcrf.settings import train_settings
+from levelcrf.training.train import structures_of
 
 
 def variants(case: Case, other: Case) -> Iterator[tuple[str, Case]]:
@@ -31,7 +32,7 @@ def variants(case: Case, other: Case) -> Iterator[tuple[str, Case]]:
 
     yield "sound", case
     if not grid.planar and max(grid.spacing) < 2:
-        yield "sound, at 5 mm", case.on(grid.respaced((5, *grid.spacing[1:])))
+        yield "sound, at 5 mm", case.resample_to(grid.with_spacing((5, *grid.spacing[1:])))
     for factor in (0.5, 2, 4):
         yield "spacing off by 2 or 4", replace(case, grid=replace(grid, affine=grid.affine * [*[factor] * 3, 1]))
     yield "front and back reversed", changed(lambda data: data[:, ::-1])
@@ -40,7 +41,7 @@ def variants(case: Case, other: Case) -> Iterator[tuple[str, Case]]:
         yield "one image twice", replace(case, channels=dict.fromkeys(case.channels, case.channels[first]))
         yield (
             "another patient's channel",
-            replace(case, channels={**case.channels, first: other.on(grid).channels[first]}),
+            replace(case, channels={**case.channels, first: other.resample_to(grid).channels[first]}),
         )
 
 
@@ -54,12 +55,14 @@ def main() -> None:
         settings, warned = train_settings(**TASKS[name].choices), defaultdict(list)
         for training, test in TASKS[name].splits(options.data, options.within_training):
             cases = list(training)
-            frame = Frame.survey(cases, structures_of(settings), settings, len(cases))
-            familiar = Familiar.of([frame.scan(case) for case in cases], [case.patient for case in cases])
+            plan = PreprocessingPlan.from_cases(cases, structures_of(settings), settings, len(cases))
+            statistics = TrainingStatistics.of(
+                [preprocess(case, plan) for case in cases], [case.patient for case in cases]
+            )
             for index, case in enumerate(test):
                 for fault, variant in variants(case, test[index - 1]):
                     try:
-                        warned[fault].append(bool(familiar.complaints(frame.scan(variant), frame.extent)))
+                        warned[fault].append(bool(statistics.warnings(preprocess(variant, plan), plan.extent)))
                     except InputError:
                         warned[fault].append(True)
         print(

@@ -10,7 +10,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 from stage import pause, settle, shoot, stage
 
-from levelcrf.gui.geometry import slice_in_view
+from levelcrf.gui.common.geometry import slice_in_view
 from levelcrf.samples import sample_dataset
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from stage import IMAGES, settle, shoot, stage
 
 from levelcrf.gui.launch import PLUGIN
-from levelcrf.study.review.report import write_report
+from levelcrf.review.report import write_report
 
 
 def main(scratch: Path) -> None:
@@ -36,7 +36,7 @@ def main(scratch: Path) -> None:
     shoot(viewer, "review-edit")
 
     panel.cases.accept.click()
-    write_report(page := scratch / "report.html", panel.desk.settled(), panel.desk.model_name)
+    write_report(page := scratch / "report.html", panel.controller.settled(), panel.controller.model_name)
     viewer.close()
     options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=780,880", f"--user-data-dir={scratch}"]
     subprocess.run(["chromium", *options, f"--screenshot={scratch}/report.png", page.as_uri()], check=True)

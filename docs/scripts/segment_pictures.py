@@ -5,10 +5,10 @@ from typing import Any
 from stage import IMAGES, settle, shoot, stage, wait
 
 from levelcrf import Volume, train
-from levelcrf.gui.geometry import slice_in_view
+from levelcrf.gui.common.geometry import slice_in_view
+from levelcrf.gui.common.layers import channel_in_view
 from levelcrf.gui.launch import start_demo
-from levelcrf.gui.layers import channel_in_view
-from levelcrf.study.movie import write_gif
+from levelcrf.interactive.movie import write_gif
 
 
 def rest(panel: Any) -> None:
@@ -33,7 +33,7 @@ def tumour(viewer: Any, panel: Any) -> None:
     rest(panel)
     shoot(viewer, "plugin")
 
-    panel.comparison.rival_button.click()
+    panel.comparison.baseline_button.click()
     panel.comparison.disagree.click()
     open_only(panel, "Compare")
     rest(panel)
@@ -46,7 +46,7 @@ def muscle(viewer: Any, panel: Any) -> None:
     rest(panel)
     cases = panel.workspace.entries[1:]
     panel.workspace.use_model(train(cases, preset="muscle", paper=True), "Not saved yet", cases)
-    panel.transport.play_button.click()
+    panel.playback.play_button.click()
     rest(panel)
     open_only(panel, "Sweep")
     panel.sweeping.what.setCurrentIndex(1)

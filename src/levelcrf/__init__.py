@@ -7,20 +7,21 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "Case": "case",
-    "Energy": "energy",
-    "Grid": "volume",
-    "InputError": "errors",
+    "Case": "core.case",
+    "Energy": "core.energy",
+    "Grid": "core.volume",
+    "InputError": "core.errors",
     "Model": "models.model",
-    "Segmentation": "segmentation",
+    "Segmentation": "models.prediction",
     "Tuning": "settings",
-    "Volume": "volume",
+    "Volume": "core.volume",
+    "dice": "core.metrics",
     "evaluate": "study.evaluation",
     "evolve": "solvers.level_set",
     "graph_cut": "solvers.graph_cut",
     "load_dataset": "io.dataset",
     "load_model": "models.model",
-    "train": "models.training",
+    "train": "training.train",
 }
 __all__ = list(_HOMES)
 

@@ -1,12 +1,11 @@
 """Every tunable, declared once with its range and help. Widgets, the command line and saved runs all read these."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 Preset = Literal["generic", "brain-tumour", "muscle", "vertebra"]
 Kind = Literal["crf", "active-regions", "superpixels"]
@@ -64,7 +63,7 @@ class EvolveSettings(Settings):
 
 
 class TrainSettings(Settings):
-    """What to learn. `levelcrf.presets` fills these in for a kind of task."""
+    """What to learn. `train_settings` fills these in for a kind of task."""
 
     preset: Preset = Field("generic", title="Task", description="Generic suits any task that is not listed.")
     kind: Kind = Field("crf", title="Kind of model", description="The CRF is the most accurate on most tasks.")
@@ -90,6 +89,9 @@ class TrainSettings(Settings):
         title="Brain scans",
         description="Even out the coils' shading. If the training scans have no skull, remove it from new scans.",
     )
+    muscle: bool = Field(
+        False, title="Skeletal muscle", description="Give the muscle figures on CT, whatever the structures are called."
+    )
     stretch: bool = Field(
         False,
         title="Only a stretch is labelled",
@@ -104,4 +106,54 @@ class TrainSettings(Settings):
     folds: int = Field(
         4, ge=2, le=10, title="Validation folds", description="Training patients are split this many ways."
     )
+    effort: float = Field(
+        1.0, gt=0, title="Training effort", description="Times the usual samples and steps. Lower it to try things out."
+    )
     seed: int = Field(0, ge=0, title="Random seed", description="The same data and seed give the same model.")
+
+
+# Presets are values: no code asks which is in use.
+PRESETS: dict[str, dict[str, Any]] = {
+    "generic": {},
+    "brain-tumour": {"brain": True, "landmarks": False, "oriented": False},
+    "muscle": {"muscle": True},
+    "vertebra": {"kind": "superpixels", "stretch": True, "spacing": 1.25, "landmarks": False, "prior": False},
+}
+_BODY_PAPER = {"symmetry": False, "shape_term": "squared"}
+PAPER: dict[str, dict[str, Any]] = {
+    "generic": _BODY_PAPER,
+    "brain-tumour": {"prior": False},
+    "muscle": _BODY_PAPER,
+    "vertebra": _BODY_PAPER,
+}
+
+
+def train_settings(**choices: Any) -> TrainSettings:
+    """The chosen preset's settings, with the user's other choices on top. A choice of None is no choice."""
+    asked = TrainSettings.checked(**choices)
+    preset = PRESETS[asked.preset] | (PAPER[asked.preset] if asked.paper else {})
+    return TrainSettings.checked(**preset).changed(**choices)
+
+
+UNNAMED = "object"
+
+
+def parse_structures(parts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """Each structure's name and label values."""
+    structures: dict[str, tuple[int, ...]] = {}
+    for part in parts:
+        name, _, values = part.rpartition("=")
+        name = name.strip() or UNNAMED
+        if name in structures:
+            raise InputError(f"{part!r}: each structure needs a name of its own, as in core=1,4.")
+        try:
+            structures[name] = tuple(int(value) for value in values.split(",")) if values.strip() != "all" else ()
+        except ValueError:
+            raise InputError(f"{part!r}: label values are whole numbers, as in 1,4 or core=1,4.") from None
+    return structures
+
+
+def format_structures(structures: Mapping[str, Sequence[int]]) -> str:
+    """As they would be typed in one line. The default is no text."""
+    parts = [f"{name}={','.join(map(str, values)) or 'all'}" for name, values in structures.items()]
+    return "; ".join(parts).removeprefix(f"{UNNAMED}=all")

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from levelcrf import load_dataset
-from levelcrf.annotate.live import Start
-from levelcrf.annotate.loop import Sheet
-from levelcrf.annotate.project import PLAN, Project
-from levelcrf.annotate.records import Part, Round
-from levelcrf.case import Case
-from levelcrf.errors import InputError
-from levelcrf.io.lock import locked
-from levelcrf.scene import BACKGROUND
+from levelcrf.annotate.loop import OpenAnnotation
+from levelcrf.annotate.preview import Start
+from levelcrf.annotate.project import Project
+from levelcrf.core.case import Case
+from levelcrf.core.errors import InputError
+from levelcrf.io.atomic import locked
+from levelcrf.io.layouts.project import PLAN, Part, Round
+from levelcrf.models.prediction import BACKGROUND
 
 SHAPE = (5, 8, 6)
 AFFINE = np.array([[0, 0, 2.0, 5], [1, 0, 0, -3], [0, -1.5, 0, 9], [0, 0, 0, 1]])
@@ -36,14 +36,14 @@ def project(tmp_path):
     return made
 
 
-def painted(sheet):
-    strokes = np.zeros(sheet.case.grid.shape, np.uint8)
+def painted(annotation):
+    strokes = np.zeros(annotation.case.grid.shape, np.uint8)
     strokes[1, 2, 3], strokes[2, 0, 0] = 1, BACKGROUND
     return strokes
 
 
-def bright(sheet):
-    return (sheet.case.channels["t1"] > 100).astype(np.uint8)
+def bright(annotation):
+    return (annotation.case.channels["t1"] > 100).astype(np.uint8)
 
 
 def contents(folder):
@@ -52,7 +52,7 @@ def contents(folder):
 
 def test_the_folder_trains_on_masks_and_strokes_but_never_on_an_unchecked_proposal(project, tmp_path):
     sources = contents(tmp_path / "scans")
-    done, begun = Sheet.open(project, "a"), Sheet.open(project, "b")
+    done, begun = OpenAnnotation.open(project, "a"), OpenAnnotation.open(project, "b")
     done.accept(bright(done), None)
     begun.start, begun.strokes = Start(bright(begun), "proposed"), painted(begun)
     begun.save()
@@ -79,34 +79,34 @@ def test_the_folder_trains_on_masks_and_strokes_but_never_on_an_unchecked_propos
     ],
 )
 def test_each_mask_remembers_how_it_was_made(project, start, changed, expected):
-    sheet = Sheet.open(project, "a")
-    sheet.start = start and Start(bright(sheet), start)
-    sheet.accept(bright(sheet) ^ np.uint8(changed), None)
+    annotation = OpenAnnotation.open(project, "a")
+    annotation.start = start and Start(bright(annotation), start)
+    annotation.accept(bright(annotation) ^ np.uint8(changed), None)
     assert Project(project.folder).state("a") == expected
 
 
 def test_an_accepted_mask_stays_in_the_set_while_it_is_corrected(project):
-    sheet = Sheet.open(project, "a")
-    sheet.accept(bright(sheet), None)
-    sheet.strokes = painted(sheet)
-    sheet.save()
-    again = Sheet.open(Project(project.folder), "a")
+    annotation = OpenAnnotation.open(project, "a")
+    annotation.accept(bright(annotation), None)
+    annotation.strokes = painted(annotation)
+    annotation.save()
+    again = OpenAnnotation.open(Project(project.folder), "a")
     assert again.project.state("a") == "changed since accepted"
-    assert np.array_equal(again.strokes, painted(sheet))
-    assert np.array_equal(again.start.labels, bright(sheet))
-    assert np.array_equal(load_dataset(project.folder)[0].upright().labels, bright(sheet))
+    assert np.array_equal(again.strokes, painted(annotation))
+    assert np.array_equal(again.start.labels, bright(annotation))
+    assert np.array_equal(load_dataset(project.folder)[0].upright().labels, bright(annotation))
 
 
 def test_a_mask_from_before_a_new_structure_does_not_call_it_background(project):
-    sheet = Sheet.open(project, "a")
-    sheet.accept(bright(sheet), None)
+    annotation = OpenAnnotation.open(project, "a")
+    annotation.accept(bright(annotation), None)
     project.set_structures(PARTS)
     with pytest.raises(InputError, match="no accepted mask"):
         load_dataset(project.folder)
     with pytest.raises(InputError, match="cannot be removed"):
         project.set_structures(PARTS[:1])
     with pytest.raises(InputError, match="numbered 1 to 2"):
-        sheet.imported(4 * bright(sheet), "other")
+        annotation.imported(4 * bright(annotation), "other")
 
 
 def test_scans_are_listed_once_and_odd_names_stay_inside_the_folder(project, tmp_path):
@@ -137,16 +137,16 @@ def test_a_full_disk_spoils_nothing_and_the_save_can_be_tried_again(project, mon
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    sheet = Sheet.open(project, "a")
-    sheet.strokes = painted(sheet)
+    annotation = OpenAnnotation.open(project, "a")
+    annotation.strokes = painted(annotation)
     before = contents(project.folder)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         with pytest.raises(InputError, match="No space left"):
-            sheet.save()
+            annotation.save()
     assert contents(project.folder) == before
-    sheet.save()
-    assert np.array_equal(Sheet.open(Project(project.folder), "a").strokes, painted(sheet))
+    annotation.save()
+    assert np.array_equal(OpenAnnotation.open(Project(project.folder), "a").strokes, painted(annotation))
 
 
 SAVER = """
@@ -172,16 +172,16 @@ project.accept(case, np.ones(case.grid.shape, np.uint8), "drawn")
 
 @pytest.mark.parametrize("moment", [0, 2], ids=["in the mask", "in the record"])
 def test_a_kill_in_the_middle_of_a_save_loses_nothing_that_was_saved(project, moment):
-    done, sheet = Sheet.open(project, "b"), Sheet.open(project, "a")
+    done, annotation = OpenAnnotation.open(project, "b"), OpenAnnotation.open(project, "a")
     done.accept(bright(done), None)
-    sheet.strokes = painted(sheet)
-    sheet.save()
+    annotation.strokes = painted(annotation)
+    annotation.save()
     with subprocess.Popen([sys.executable, "-c", SAVER, project.folder, str(moment)], stdout=subprocess.PIPE) as saver:
         said = saver.stdout.readline()
         saver.kill()
     assert said.strip() == b"half written"
-    again = Sheet.open(Project.for_work(project.folder), "a")
-    assert np.array_equal(again.strokes, painted(sheet))
+    again = OpenAnnotation.open(Project.for_work(project.folder), "a")
+    assert np.array_equal(again.strokes, painted(annotation))
     a, b = (case.upright() for case in load_dataset(project.folder))
     assert a.known.sum() == 2
     assert np.array_equal(b.labels, bright(done))
@@ -213,7 +213,7 @@ def test_damage_gives_a_plain_message_or_none(tmp_path, file):
         with suppress(InputError):
             project = Project(folder)
             for name in project.records:
-                Sheet.open(project, name)
+                OpenAnnotation.open(project, name)
             opened += 1
     assert opened < 20
 
@@ -241,29 +241,29 @@ def test_structures_changed_in_another_window_are_not_overwritten(project):
 
 def test_a_structure_that_another_window_removed_comes_back_once_it_is_painted(project):
     project.set_structures(PARTS)
-    sheet = Sheet.open(Project(project.folder), "a")
+    annotation = OpenAnnotation.open(Project(project.folder), "a")
     project.set_structures(PARTS[:1])
-    sheet.accept(2 * bright(sheet), None)
-    assert Sheet.open(project, "a").start.labels.max() == len(project.structures) == 2
+    annotation.accept(2 * bright(annotation), None)
+    assert OpenAnnotation.open(project, "a").start.labels.max() == len(project.structures) == 2
 
 
 def test_two_windows_on_one_scan_keep_all_strokes_and_the_accepted_mask(project):
-    ours, theirs = Sheet.open(project, "a"), Sheet.open(Project(project.folder), "a")
+    ours, theirs = OpenAnnotation.open(project, "a"), OpenAnnotation.open(Project(project.folder), "a")
     ours.strokes, theirs.strokes = painted(ours), painted(ours)[::-1]
     ours.save()
     theirs.save()
-    assert np.array_equal(Sheet.open(Project(project.folder), "a").strokes, ours.strokes | theirs.strokes)
+    assert np.array_equal(OpenAnnotation.open(Project(project.folder), "a").strokes, ours.strokes | theirs.strokes)
     theirs.accept(bright(theirs), theirs.strokes)
     ours.start, ours.strokes = Start(1 - bright(ours), "proposed"), None
     ours.chosen = True
     ours.save()
-    again = Sheet.open(Project(project.folder), "a")
+    again = OpenAnnotation.open(Project(project.folder), "a")
     assert (again.project.state("a"), again.strokes) == ("drawn", None)
     assert np.array_equal(again.start.labels, bright(theirs))
 
 
 def test_a_mask_accepted_in_another_window_is_replaced_only_when_asked_twice(project):
-    ours, theirs = Sheet.open(project, "a"), Sheet.open(Project(project.folder), "a")
+    ours, theirs = OpenAnnotation.open(project, "a"), OpenAnnotation.open(Project(project.folder), "a")
     theirs.accept(bright(theirs), None)
     label = project.folder / "cases" / "a" / "label.nii.gz"
     first = label.read_bytes()
@@ -276,7 +276,7 @@ def test_a_mask_accepted_in_another_window_is_replaced_only_when_asked_twice(pro
 
 
 def test_a_save_waits_for_another_but_reading_does_not(project, monkeypatch):
-    monkeypatch.setattr("levelcrf.io.lock.WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("levelcrf.io.atomic.WAIT_SECONDS", 0.1)
     with locked(project.folder):
         assert len(load_dataset(project.folder, labels=False)) == 3
         with pytest.raises(InputError, match="still saving"):

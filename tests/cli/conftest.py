@@ -5,8 +5,8 @@ import pytest
 
 import levelcrf
 from levelcrf.cli import main
-from levelcrf.presets import PRESETS
 from levelcrf.samples import sample_dataset, sample_folder
+from levelcrf.settings import PRESETS
 
 
 @dataclass

@@ -163,7 +163,7 @@ def test_a_cluster_gives_the_local_results_though_a_worker_is_killed(run, model,
 
 def test_a_scheduler_that_does_not_answer_is_named(segment, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("levelcrf.study.cohort.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("levelcrf.batch.cohort.CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

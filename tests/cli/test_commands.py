@@ -12,10 +12,10 @@ import pytest
 import levelcrf
 from levelcrf import phantoms
 from levelcrf.annotate.project import Project
-from levelcrf.annotate.records import Part
 from levelcrf.cli import COMMANDS
+from levelcrf.core.metrics import dice
+from levelcrf.io.layouts.project import Part
 from levelcrf.samples import sample_folder
-from levelcrf.study.metrics import dice
 
 QUICK = ("--preset", "muscle", "--paper", "--shape-term", "signed")
 

@@ -2,7 +2,7 @@ import re
 import shlex
 from pathlib import Path
 
-from levelcrf.study.metrics import dice
+from levelcrf.core.metrics import dice
 
 
 def examples(page, language):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from levelcrf.io.dataset import load_dataset
-from levelcrf.study.review.record import Runs
-from tests.files.twins import dicom, dicom_slices, nifti
+from levelcrf.review.record import RunLengthMask
+from tests.io.twins import dicom, dicom_slices, nifti
 from tests.review import scans as made
 
 
@@ -28,10 +28,10 @@ def table(tmp_path):
 def test_it_uses_the_review_and_goes_on_past_a_bad_case(report, tmp_path):
     folder = made.folder(tmp_path / "scans", "abc")
     (folder / "b.nii.gz").write_bytes(b"broken")
-    chart, worklist = made.reopened(load_dataset(folder)[0])
-    labels = np.zeros_like(chart.labels.data)
+    open_case, worklist = made.reopened(load_dataset(folder)[0])
+    labels = np.zeros_like(open_case.labels.data)
     labels[2:4, 10:20, 10:18] = 1
-    worklist.record("a", chart.review.but(labels=Runs.of(labels)).but(status="accepted", note="=1+1"))
+    worklist.record("a", open_case.review.but(labels=RunLengthMask.of(labels)).but(status="accepted", note="=1+1"))
     worklist.store.flush()
 
     ran = report(folder, "--masks", "nifti")

@@ -4,13 +4,13 @@ import sys
 MODULES = {
     "__init__": "",
     "plain": "SCALE = 1\n",
-    "inner": "from levelcrf.compiled import inlined\n@inlined\ndef step(x):\n    return x + 1\n",
+    "inner": "from levelcrf.core.jit import inlined\n@inlined\ndef step(x):\n    return x + 1\n",
     "middle": (
         "from numba.extending import register_jitable\nfrom loops import inner\n"
         "@register_jitable\ndef twice(x):\n    return inner.step(inner.step(x))\n"
     ),
     "outer": (
-        "from levelcrf.compiled import kernel\nfrom loops.middle import twice\nfrom loops.plain import SCALE\n"
+        "from levelcrf.core.jit import kernel\nfrom loops.middle import twice\nfrom loops.plain import SCALE\n"
         "@kernel\ndef run(x):\n    return SCALE * twice(x)\n"
     ),
 }

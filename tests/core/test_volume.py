@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from levelcrf import Grid, Volume
-from levelcrf.case import folds_by_patient
+from levelcrf.core.case import folds_by_patient
 
 
 def ramp(grid):
@@ -25,22 +25,22 @@ def test_upright_is_radiological_and_moves_no_voxel(order, signs, tilt):
     assert nib.aff2axcodes(upright.grid.affine) == ("S", "P", "L")
     assert np.shares_memory(upright.data, volume.data)
     np.testing.assert_allclose(upright.data, ramp(upright.grid), atol=1e-4)
-    np.testing.assert_array_equal(upright.on(grid).data, volume.data)
+    np.testing.assert_array_equal(upright.resample_to(grid).data, volume.data)
 
 
 @pytest.mark.parametrize("spacing", [(0.7, 0.7, 0.7), (4, 2, 3), (5, 1.7, 0.4)])
 def test_respacing_keeps_world_positions(spacing):
     grid = Grid.regular((20, 30, 30), (2, 1, 1))
-    other = grid.respaced(spacing)
+    other = grid.with_spacing(spacing)
     inner = np.s_[2:-2, 2:-2, 2:-2]
-    np.testing.assert_allclose(Volume(ramp(grid), grid).on(other).data[inner], ramp(other)[inner], atol=0.25)
+    np.testing.assert_allclose(Volume(ramp(grid), grid).resample_to(other).data[inner], ramp(other)[inner], atol=0.25)
 
 
 def test_turned_grid_interpolates_and_fills():
     grid = Grid.regular((20, 20, 20), (1, 1, 1))
     turn = nib.affines.from_matvec(Rotation.from_euler("z", 10, degrees=True).as_matrix())
     other = Grid(grid.shape, turn @ grid.affine)
-    turned = Volume(ramp(grid), grid).on(other, fill=999).data
+    turned = Volume(ramp(grid), grid).resample_to(other, fill=999).data
     np.testing.assert_allclose(turned[5:14, 5:14, 5:14], ramp(other)[5:14, 5:14, 5:14], atol=1e-3)
     assert (turned == 999).any()
 
@@ -48,7 +48,7 @@ def test_turned_grid_interpolates_and_fills():
 def test_shrinking_averages_fine_stripes_away():
     grid = Grid.regular((8, 8), (1, 1))
     stripes = np.broadcast_to(np.arange(8) % 2, grid.shape)
-    np.testing.assert_allclose(Volume(stripes, grid).on(grid.respaced((1, 2, 2))).data, 0.5)
+    np.testing.assert_allclose(Volume(stripes, grid).resample_to(grid.with_spacing((1, 2, 2))).data, 0.5)
 
 
 def test_folds_keep_a_patient_together():

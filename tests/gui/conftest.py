@@ -17,7 +17,7 @@ PATIENCE_MS = 180_000  # the first run compiles the solver
 
 
 def workers():
-    from levelcrf.gui.tasks import THREAD_NAME
+    from levelcrf.gui.common.tasks import THREAD_NAME
 
     return [thread for thread in threading.enumerate() if thread.name == THREAD_NAME]
 
@@ -84,7 +84,7 @@ def choose_path(monkeypatch):
     """`choose_path(path, ...)` is the user's answer to every file dialog from then on."""
     from qtpy.QtWidgets import QFileDialog
 
-    monkeypatch.setattr("levelcrf.gui.controls.dialogs.update_open_history", lambda name: None)
+    monkeypatch.setattr("levelcrf.gui.common.controls.dialogs.update_open_history", lambda name: None)
 
     def choose(*paths):
         names = [str(path) for path in paths]

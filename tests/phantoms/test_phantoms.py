@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 
 from levelcrf import phantoms
+from levelcrf.core.metrics import dice
 from levelcrf.phantoms.__main__ import BUNDLED
 from levelcrf.samples import sample_dataset
-from levelcrf.study.metrics import dice
 
 
 @pytest.mark.parametrize("name", BUNDLED)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from levelcrf import load_dataset, load_model
-from levelcrf.study.batch import Batch
-from levelcrf.study.review.store import Store
-from levelcrf.study.review.worklist import Worklist
+from levelcrf.batch.segment import Batch
+from levelcrf.review.store import Store
+from levelcrf.review.worklist import Worklist
 
 HERE = Path(__file__).parent
 KINDS = ["brain", "ct", "structures", "slices", "paper", "active-regions", "superpixels"]
@@ -21,15 +21,15 @@ KINDS = ["brain", "ct", "structures", "slices", "paper", "active-regions", "supe
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_released_model_gives_its_potentials_and_masks(kind):
     golden, model = np.load(HERE / f"{kind}.npz"), load_model(HERE / f"{kind}.levelcrf")
-    scene = model.prepare(load_dataset(HERE / "scans" / str(golden["scan"]))[0])
-    energies = [scene.energy(index) for index in range(len(model.structures))]
+    prediction = model.prepare(load_dataset(HERE / "scans" / str(golden["scan"]))[0])
+    energies = [prediction.energy(index) for index in range(len(model.structures))]
     edges = np.array([energy.edge for energy in energies])[..., ::2, ::2]
     # Another processor rounds otherwise, which may move a few voxels across a threshold of the features.
     for found, kept in (([energy.node for energy in energies], golden["node"]), (edges, golden["edge"])):
         assert np.isclose(found, kept, rtol=0.005, atol=0.02).mean() > 0.9995
     for solver in ("level-set", "graph-cut"):
         kept = golden[solver.replace("-", "_")]
-        assert (scene.solve(solver).labels.data != kept).sum() <= 0.005 * np.count_nonzero(kept)
+        assert (prediction.solve(solver).labels.data != kept).sum() <= 0.005 * np.count_nonzero(kept)
 
 
 @pytest.mark.parametrize("kind", KINDS)

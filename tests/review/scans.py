@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 
 import levelcrf
-from levelcrf.case import Case
-from levelcrf.study.review.store import Store
-from levelcrf.study.review.worklist import Worklist
-from levelcrf.volume import Grid
-from tests.files.twins import nifti
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Grid
+from levelcrf.review.store import Store
+from levelcrf.review.worklist import Worklist
+from tests.io.twins import nifti
 
 SHAPE, STEPS = (48, 44, 14), (1.5, 1.25, 3.0)
 RAS = np.diag([*STEPS, 1.0])
@@ -21,6 +21,7 @@ def voxels(seed, radius=9, noise=6):
     points = (np.moveaxis(np.indices(SHAPE), 0, -1) - (np.array(SHAPE) - 1) / 2) * STEPS
     labels = (np.linalg.norm(points - MUSCLE, axis=-1) < radius) + 2 * (np.linalg.norm(points - FAT, axis=-1) < 7)
     image = np.choose(labels, [0, 110, -120]) + np.random.default_rng(seed).normal(0, noise, SHAPE)
+    image[0] = -1000  # air, by which it is known for CT
     return image.astype(np.int16), labels.astype(np.uint8)
 
 
@@ -44,4 +45,4 @@ def model(planar=False):
 def reopened(scan, trained=None, level=None):
     """The chart that a new run of the program finds, and its worklist."""
     worklist = Worklist(trained or model(), [scan], Store())
-    return worklist.chart(scan, level), worklist
+    return worklist.open_case(scan, level), worklist

@@ -1,8 +1,8 @@
 import pytest
 
-from levelcrf.errors import InputError
-from levelcrf.study.review.export import TABLE, Export
-from levelcrf.study.review.height import read_height
+from levelcrf.core.errors import InputError
+from levelcrf.review.export import TABLE, Export
+from levelcrf.review.height import read_height
 from tests.review import scans
 
 TYPED = {
@@ -24,14 +24,14 @@ def test_any_other_is_refused(text):
 
 def test_a_saved_height_that_may_be_inches_opens_but_gives_no_index(tmp_path):
     scan = scans.case(3)
-    chart, worklist = scans.reopened(scan, level=7)
-    worklist.record(scan.name, chart.review.but(height=69))
+    open_case, worklist = scans.reopened(scan, level=7)
+    worklist.record(scan.name, open_case.review.but(height=69))
     worklist.store.flush()
-    chart, worklist = scans.reopened(scan)
-    assert (chart.review.height, "saved height, 69" in chart.cautions[-1]) == (69, True)
+    open_case, worklist = scans.reopened(scan)
+    assert (open_case.review.height, "saved height, 69" in open_case.cautions[-1]) == (69, True)
     (outcome,) = Export(worklist, tmp_path, "m").run()
     assert "saved height, 69" in outcome.result.warnings[-1]
     assert "cm²/m²" not in (tmp_path / TABLE).read_text("utf-8")
     assert "Height: 69" not in (tmp_path / f"{scan.name}.html").read_text("utf-8")
-    mended = chart.reviewed(chart.review.but(height=175))
+    mended = open_case.reviewed(open_case.review.but(height=175))
     assert "Skeletal muscle index" in [one.name for one in mended.measurements[0].quantities]

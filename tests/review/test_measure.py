@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from skimage.measure import find_contours, label
 
-from levelcrf.case import Case
-from levelcrf.structure import Structure
-from levelcrf.study.measure import longest_axial_diameter, measure
-from levelcrf.volume import Grid
-from tests.files.twins import affine, reordered
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Grid
+from levelcrf.models.structure import Structure
+from levelcrf.review.measurements import longest_axial_diameter, measure
+from tests.io.twins import affine, reordered
 
 ONE = [Structure(name="lesion")]
 LEAN = "within −29 to 150 HU"

@@ -11,11 +11,11 @@ import PIL.Image
 import pytest
 
 from levelcrf.io.dataset import load_dataset
-from levelcrf.structure import Structure
-from levelcrf.study.review.pictures import SIZE, key_slices
-from levelcrf.study.review.record import MAX_NOTE, Runs
-from levelcrf.study.review.report import write_report
-from tests.files.twins import affine, nifti, reordered
+from levelcrf.models.structure import Structure
+from levelcrf.review.key_slices import SIZE, key_slices
+from levelcrf.review.record import MAX_NOTE, RunLengthMask
+from levelcrf.review.report import write_report
+from tests.io.twins import affine, nifti, reordered
 from tests.review import scans
 
 MARKUP = '<img src="x.png"> & {{ 7 * 7 }}'
@@ -55,8 +55,8 @@ def test_the_pictures_put_the_finding_on_its_marked_side_under_its_outline(tmp_p
 
 def test_a_scan_that_gives_no_spacing_or_sides_gets_none(tmp_path):
     PIL.Image.fromarray((scans.voxels(3)[0][..., 7].T // 5 + 200).astype(np.uint8)).save(tmp_path / "slice.png")
-    chart = scans.reopened(load_dataset(tmp_path / "slice.png")[0], scans.model(planar=True))[0]
-    write_report(tmp_path / "page.html", chart, "model")
+    open_case = scans.reopened(load_dataset(tmp_path / "slice.png")[0], scans.model(planar=True))[0]
+    write_report(tmp_path / "page.html", open_case, "model")
     text = Page(tmp_path / "page.html").text
     assert "slice.png gives no spacing" in text
     assert "none is marked" in text
@@ -64,31 +64,33 @@ def test_a_scan_that_gives_no_spacing_or_sides_gets_none(tmp_path):
 
 
 def test_a_nifti_with_no_orientation_gets_no_sides(tmp_path):
-    chart = chart_of(nifti(tmp_path / "scan.nii", scans.voxels(3)[0], None))
-    assert not any(mark for picture in key_slices(chart) for mark in picture.marks)
+    open_case = chart_of(nifti(tmp_path / "scan.nii", scans.voxels(3)[0], None))
+    assert not any(mark for picture in key_slices(open_case) for mark in picture.marks)
 
 
 def test_a_report_stands_alone_and_its_text_stays_text(tmp_path):
-    chart = scans.reopened(scans.case(3, f"case {MARKUP}"))[0]
-    chart = chart.reviewed(chart.review.but(note=f"note {MARKUP}", warnings=(f"warning {MARKUP}",), status="flagged"))
-    write_report(tmp_path / "page.html", chart, f"model {MARKUP}")
+    open_case = scans.reopened(scans.case(3, f"case {MARKUP}"))[0]
+    open_case = open_case.reviewed(
+        open_case.review.but(note=f"note {MARKUP}", warnings=(f"warning {MARKUP}",), status="flagged")
+    )
+    write_report(tmp_path / "page.html", open_case, f"model {MARKUP}")
     page = Page(tmp_path / "page.html")
-    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * len(key_slices(chart))
-    volume = f"{np.count_nonzero(chart.labels.data == 1) * np.prod(scans.STEPS) / 1000:.2f}"
-    wanted = ["Flagged", "not a medical device", "smoothness", chart.model.fingerprint[:12], volume, "all together"]
+    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * len(key_slices(open_case))
+    volume = f"{np.count_nonzero(open_case.labels.data == 1) * np.prod(scans.STEPS) / 1000:.2f}"
+    wanted = ["Flagged", "not a medical device", "smoothness", open_case.model.fingerprint[:12], volume, "all together"]
     for text in [*wanted, *(f"{part} {MARKUP}" for part in ("case", "note", "warning", "model"))]:
         assert text in page.text
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ("chromium", "pdftotext"))), reason="needs chromium and pdftotext")
 def test_a_crowded_report_prints_on_one_page(tmp_path):
-    chart = scans.reopened(scans.case(3, "a long name " * 8))[0]
+    open_case = scans.reopened(scans.case(3, "a long name " * 8))[0]
     structures = tuple(Structure(name=f"muscle group number {k}", label=k) for k in range(1, 13))
-    labels = Runs.of((chart.labels.data > 0) * (1 + np.indices(chart.case.grid.shape)[0] % 12))
+    labels = RunLengthMask.of((open_case.labels.data > 0) * (1 + np.indices(open_case.case.grid.shape)[0] % 12))
     warnings = tuple(f"{k} " + "unlike the training scans " * 4 for k in range(4))
-    review = chart.review.but(labels=labels, note="word " * (MAX_NOTE // 5), warnings=warnings, level=7, height=170)
-    chart = replace(chart, model=chart.model.model_copy(update={"structures": structures}), review=review)
-    write_report(page := tmp_path / "page.html", chart, "model")
+    review = open_case.review.but(labels=labels, note="word " * (MAX_NOTE // 5), warnings=warnings, level=7, height=170)
+    open_case = replace(open_case, model=open_case.model.model_copy(update={"structures": structures}), review=review)
+    write_report(page := tmp_path / "page.html", open_case, "model")
     options = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
     command = ["chromium", *options, f"--print-to-pdf={tmp_path}/page.pdf", page.as_uri()]
     subprocess.run(command, check=True, capture_output=True, timeout=120)

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
+from levelcrf.core.metrics import dice
 from levelcrf.io.dataset import load_dataset
 from levelcrf.models.model import Model
-from levelcrf.scene import BACKGROUND
+from levelcrf.models.prediction import BACKGROUND
+from levelcrf.review.editing import MaskEditor
+from levelcrf.review.record import RunLengthMask
+from levelcrf.review.store import Store, usual_folder
+from levelcrf.review.worklist import Line, Worklist
 from levelcrf.settings import Tuning
-from levelcrf.study.metrics import dice
-from levelcrf.study.review.mending import Mender
-from levelcrf.study.review.record import Runs
-from levelcrf.study.review.store import Store, usual_folder
-from levelcrf.study.review.worklist import Line, Worklist
 from tests.review import scans
 from tests.review.scans import reopened
 
@@ -26,10 +26,10 @@ KEY = ("kept", "0" * 64, "1" * 64)
 
 
 def edit_and_accept(scan, trained=None, level=None, at=3):
-    chart, worklist = reopened(scan, trained, level)
-    labels = chart.review.labels.array()
+    open_case, worklist = reopened(scan, trained, level)
+    labels = open_case.review.labels.array()
     labels[0, at, 3:9] = 1
-    review = chart.review.but(labels=Runs.of(labels)).but(status="accepted", note="Seen", height=170)
+    review = open_case.review.but(labels=RunLengthMask.of(labels)).but(status="accepted", note="Seen", height=170)
     worklist.record(scan.name, review)
     worklist.store.flush()
     return review
@@ -69,9 +69,9 @@ def test_a_review_holds_for_its_own_scan_and_model_alone_and_is_never_lost(chang
         other.channels["ct"][20, 20, 5] += 1
     elif change == "spacing":
         other = replace(other, grid=replace(other.grid, affine=other.grid.affine * [1, 1, 1.1, 1]))
-    chart, worklist = reopened(other, trained)
-    assert not chart.review.touched
-    assert worklist.store.earlier(chart.review) == (None if change == "voxel" else review)
+    open_case, worklist = reopened(other, trained)
+    assert not open_case.review.touched
+    assert worklist.store.earlier(open_case.review) == (None if change == "voxel" else review)
     edit_and_accept(other, trained, at=5)
     assert reopened(scan)[0].review == review
 
@@ -81,8 +81,8 @@ def test_each_slice_keeps_its_own_edits_and_the_last_one_picked_counts():
     assert reopened(scan, trained)[0].review is None
     first = edit_and_accept(scan, trained, level=7)
     for level, status in [(8, "to review"), (7, "accepted")]:
-        chart, worklist = reopened(scan, trained, level)
-        worklist.record(scan.name, chart.review)
+        open_case, worklist = reopened(scan, trained, level)
+        worklist.record(scan.name, open_case.review)
         worklist.store.flush()
         latest = reopened(scan, trained)[0]
         assert (latest.review.level, latest.review.status, latest.review.height) == (level, status, 170)
@@ -101,8 +101,8 @@ def test_accepting_holds_for_one_outline():
 
 def window(scan):
     """Open a case, and return its store and a function that saves changes to it as the widget would."""
-    chart, worklist = reopened(scan)
-    shown = [chart.review]
+    open_case, worklist = reopened(scan)
+    shown = [open_case.review]
 
     def change(**changes):
         shown.append(shown[-1].but(**changes))
@@ -117,7 +117,7 @@ def window(scan):
 def marked(review, row):
     labels = review.labels.array()
     labels[0, row, 3:9] = 1
-    return Runs.of(labels)
+    return RunLengthMask.of(labels)
 
 
 def test_a_flag_keeps_the_outline_note_and_height_of_another_window():
@@ -197,10 +197,10 @@ def test_what_could_not_be_written_is_kept_for_the_next_try(tmp_path):
     scan, blocked = scans.case(3), tmp_path / "blocked"
     blocked.write_text("a file where the folder should be")
     worklist = Worklist(scans.model(), [scan], Store(blocked))
-    worklist.record(scan.name, review := worklist.chart(scan).review.but(status="accepted"))
+    worklist.record(scan.name, review := worklist.open_case(scan).review.but(status="accepted"))
     with pytest.raises(InputError, match="cannot be written"):
         worklist.store.flush()
-    assert worklist.chart(scan).review == review
+    assert worklist.open_case(scan).review == review
     blocked.unlink()
     worklist.store.flush()
     assert Store(blocked).find(review.case, review.scan, review.model) == [review]
@@ -243,7 +243,7 @@ def test_a_kill_in_the_middle_of_a_save_leaves_the_last_one():
     saved_file()
     program = f"""
 import os
-from levelcrf.study.review.store import Store
+from levelcrf.review.store import Store
 store = Store()
 (review,) = store.find(*{KEY})
 for note in ("saved", "cut short"):
@@ -257,17 +257,20 @@ for note in ("saved", "cut short"):
 
 
 def test_strokes_mend_round_themselves_keep_painting_and_undo_exactly():
-    chart = reopened(scans.case(3))[0]
-    painted = chart.review.labels.array()
+    open_case = reopened(scans.case(3))[0]
+    painted = open_case.review.labels.array()
     painted[0, 20:24, 20:24] = 2
-    review, mender = chart.review.but(labels=Runs.of(painted)), Mender(chart.model, chart.given)
+    review, mask_editor = (
+        open_case.review.but(labels=RunLengthMask.of(painted)),
+        MaskEditor(open_case.model, open_case.given),
+    )
     strokes = np.zeros_like(painted)
     z, y, x = np.argwhere(painted == 1).mean(axis=0).astype(int)
     strokes[z, y, x - 3 : x + 4] = strokes[0, 20, 20] = BACKGROUND
-    review = review.but(strokes=Runs.of(strokes))
-    mended = mender.mend(review)
+    review = review.but(strokes=RunLengthMask.of(strokes))
+    mended = mask_editor.mend(review)
     labels = mended.array()
     assert not labels[strokes > 0].any()
     assert (labels == 1).sum() < (painted == 1).sum() - 30
     assert (labels[0] == 2).sum() == 15
-    assert mender.mend(review.but(labels=mended, obeyed=review.strokes, strokes=None)) == review.labels
+    assert mask_editor.mend(review.but(labels=mended, obeyed=review.strokes, strokes=None)) == review.labels

@@ -5,11 +5,10 @@ import pytest
 from pydantic import ValidationError
 
 from levelcrf import Energy, InputError, evolve, graph_cut
-from levelcrf.shape.guide import squared_pull
+from levelcrf.core.metrics import dice
+from levelcrf.shape.energy import ShapeEnergy, squared_force
 from levelcrf.shape.prior import ShapePrior, learn_prior, prior_from_mask
-from levelcrf.shape.term import ShapeTerm
 from levelcrf.solvers.level_set import converge
-from levelcrf.study.metrics import dice
 
 SHAPE, SPACING = (1, 100, 100), (3.0, 1.0, 1.0)
 
@@ -37,7 +36,7 @@ def placed(term, pose=None):
 
 def test_a_thin_ring_survives_the_mean_and_is_placed_by_the_outline():
     prior, (ring, body) = ring_prior(), trunk(33, (57, 46))
-    assert dice(placed(ShapeTerm(prior, prior.place(body, SPACING))), ring) > 0.85
+    assert dice(placed(ShapeEnergy(prior, prior.place(body, SPACING))), ring) > 0.85
 
 
 def test_no_labels_give_no_prior():
@@ -50,11 +49,11 @@ def test_no_labels_give_no_prior():
 def test_a_painted_prior_lies_where_it_was_painted(shape, spacing):
     mask = np.zeros(shape, bool)
     mask[..., 5:20, 22:] = True
-    assert np.array_equal(ShapeTerm(*prior_from_mask(mask, spacing)).distance(shape, spacing) > 0, mask)
+    assert np.array_equal(ShapeEnergy(*prior_from_mask(mask, spacing)).distance(shape, spacing) > 0, mask)
 
 
 def test_moving_by_hand():
-    term = ShapeTerm(*prior_from_mask(oval(20, 10), SPACING)).moved((0, 5, -8), 30, 1.3)
+    term = ShapeEnergy(*prior_from_mask(oval(20, 10), SPACING)).moved((0, 5, -8), 30, 1.3)
     assert dice(placed(term), oval(26, 13, (55, 42), 30)) > 0.97
     assert np.abs(np.diff(term.distance(SHAPE, SPACING))).max() == pytest.approx(1, abs=0.2)
 
@@ -62,7 +61,7 @@ def test_moving_by_hand():
 @pytest.mark.parametrize("form", ["signed", "squared"])
 def test_the_pose_is_recovered_in_spite_of_a_stray_island(form):
     truth = oval(27, 15, (54, 45), 15)
-    term = ShapeTerm(*prior_from_mask(oval(24, 14), SPACING), form, beta={"signed": 0.1, "squared": 0.005}[form])
+    term = ShapeEnergy(*prior_from_mask(oval(24, 14), SPACING), form, beta={"signed": 0.1, "squared": 0.005}[form])
     node = np.where(truth | oval(5, 5, (10, 88)), 4, -4)
     state = converge(Energy(node, 1, SPACING, shape=term), np.ones(SHAPE, bool))
     assert dice(placed(term), truth) < 0.82
@@ -80,7 +79,7 @@ def test_the_pose_is_recovered_in_three_dimensions():
         return (((places - centre) / radii) ** 2).sum(axis=-1) < 1
 
     truth = ball((22, 17, 21), (12, 8, 14))
-    term = ShapeTerm(*prior_from_mask(ball((19, 20, 20), (11, 9, 12)), spacing), beta=0.1)
+    term = ShapeEnergy(*prior_from_mask(ball((19, 20, 20), (11, 9, 12)), spacing), beta=0.1)
     state = converge(Energy(np.where(truth, 3, -3), 1, spacing, shape=term), np.ones(shape, bool))
     assert dice(term.distance(shape, spacing, state.pose) > 0, truth) > 0.93
 
@@ -89,20 +88,20 @@ def test_the_pose_is_recovered_in_three_dimensions():
 def test_the_prior_tells_a_ring_from_organs_that_look_the_same(form, beta):
     prior, (ring, body) = ring_prior(wall=6), trunk(33, (53, 48), wall=6)
     node = np.where(ring | oval(20, 11, (53, 48)), 1, -1) + np.random.default_rng(0).normal(size=SHAPE)
-    energy = Energy(node, 1, SPACING, shape=ShapeTerm(prior, prior.place(body, SPACING), form, beta))
+    energy = Energy(node, 1, SPACING, shape=ShapeEnergy(prior, prior.place(body, SPACING), form, beta))
     assert dice(graph_cut(energy).mask, ring) < 0.8
     assert dice(converge(energy, body).mask, ring) > 0.92
 
 
 def test_the_prior_does_not_dwindle_with_a_contour_that_only_smoothness_moves():
-    term = ShapeTerm(*prior_from_mask(oval(20, 14), SPACING), beta=0.2)
+    term = ShapeEnergy(*prior_from_mask(oval(20, 14), SPACING), beta=0.2)
     state = converge(Energy(np.full(SHAPE, 0.01), 5, SPACING, shape=term), placed(term))
     assert state.mask.any()
     assert placed(term, state.pose).sum() > 0.95 * placed(term).sum()
 
 
 def test_with_no_weight_the_prior_changes_nothing():
-    node, term = np.where(oval(30, 20), 1, -1), ShapeTerm(*prior_from_mask(oval(9, 9), SPACING))
+    node, term = np.where(oval(30, 20), 1, -1), ShapeEnergy(*prior_from_mask(oval(9, 9), SPACING))
     plain, shaped = (converge(Energy(node, 1, SPACING, shape=shape), oval(40, 40)) for shape in (None, term))
     assert np.array_equal(plain.phi, shaped.phi)
     assert plain.terms == shaped.terms
@@ -110,11 +109,11 @@ def test_with_no_weight_the_prior_changes_nothing():
 
 @pytest.mark.parametrize("size", [17, 23])
 def test_the_squared_pull_is_the_gradient_of_eq_10(size):
-    term = ShapeTerm(*prior_from_mask(oval(20, 20), SPACING), "squared", beta=1)
+    term = ShapeEnergy(*prior_from_mask(oval(20, 20), SPACING), "squared", beta=1)
     inner, outer = oval(size - 0.5, size - 0.5), oval(size + 0.5, size + 0.5)
-    pull = squared_pull(oval(size, size), term.distance(SHAPE, SPACING), SPACING, term.prior.reach)
+    force = squared_force(oval(size, size), term.distance(SHAPE, SPACING), SPACING, term.prior.reach)
     fall = term.cost(inner, SPACING) - term.cost(outer, SPACING)
-    assert pull[outer & ~inner].sum() * np.prod(SPACING) == pytest.approx(fall, rel=0.35)
+    assert force[outer & ~inner].sum() * np.prod(SPACING) == pytest.approx(fall, rel=0.35)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.solvers import whole_grid_cut
 from levelcrf import Energy, graph_cut
-from levelcrf.energy import Regions
+from levelcrf.core.energy import Regions
 from levelcrf.solvers.scoring import score
 
 

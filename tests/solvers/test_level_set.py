@@ -8,10 +8,11 @@ import pytest
 from scipy import ndimage
 
 from levelcrf import Energy, InputError, evolve, graph_cut
+from levelcrf.core.metrics import dice
 from levelcrf.settings import EvolveSettings
-from levelcrf.solvers.level_set import band, converge
+from levelcrf.solvers.distance import band
+from levelcrf.solvers.level_set import converge
 from levelcrf.solvers.timeline import Timeline
-from levelcrf.study.metrics import dice
 
 LOCAL = EvolveSettings(new_fronts=False)
 GRIDS = [((70, 70), (1, 1)), ((1, 70, 70), (5, 1, 1)), ((36, 36, 36), (2, 2, 2)), ((13, 70, 70), (6, 1, 1))]
@@ -122,9 +123,9 @@ def test_the_border_costs_nothing():
 
 @pytest.mark.parametrize("shape", [(40, 40), (20, 20, 20)])
 def test_a_sheet_one_voxel_thick_stays_just_when_it_pays_for_its_faces(shape):
-    sheet = np.indices(shape)[0] == 10
-    assert np.array_equal(converge(Energy(np.where(sheet, 2.2, -1), 1), sheet).mask, sheet)
-    assert not converge(Energy(np.where(sheet, 1.8, -1), 1), sheet).mask.any()
+    annotation = np.indices(shape)[0] == 10
+    assert np.array_equal(converge(Energy(np.where(annotation, 2.2, -1), 1), annotation).mask, annotation)
+    assert not converge(Energy(np.where(annotation, 1.8, -1), 1), annotation).mask.any()
 
 
 def test_holes_and_islands_open_only_when_allowed():
@@ -212,6 +213,6 @@ def test_the_timeline_gives_states_back_exactly_in_bounded_memory():
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     """Numba is left only a locator for notebooks, so it finds no place for a cache, as in a read-only install."""
-    code = "import levelcrf.solvers.lattice as l; assert l.drain(l.empty_set(9) + 5, l.listed([1, 1])) == 2"
+    code = "import levelcrf.solvers._kernels.lattice as l; assert l.drain(l.empty_set(9) + 5, l.listed([1, 1])) == 2"
     settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, cwd=tmp_path, check=True)

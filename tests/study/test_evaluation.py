@@ -5,9 +5,9 @@ import pytest
 
 import levelcrf
 from levelcrf import phantoms
+from levelcrf.core.metrics import dice
 from levelcrf.study import evaluation
 from levelcrf.study.evaluation import GRAPH_CUT, LEVEL_SET
-from levelcrf.study.metrics import dice
 from levelcrf.study.plots import scores_figure
 from levelcrf.study.scores import Evaluation, Score
 

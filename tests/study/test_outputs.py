@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from levelcrf import load_dataset, load_model
-from levelcrf.errors import InputError
-from levelcrf.io.formats import receipt_path
-from levelcrf.study.batch import Batch
+from levelcrf.batch.segment import Batch
+from levelcrf.core.errors import InputError
+from levelcrf.io.formats.common import receipt_path
+from levelcrf.review.export import Export
+from levelcrf.review.store import Store
+from levelcrf.review.worklist import Worklist
 from levelcrf.study.plots import scores_figure
-from levelcrf.study.review.export import Export
-from levelcrf.study.review.store import Store
-from levelcrf.study.review.worklist import Worklist
 from levelcrf.study.scores import FILES, Evaluation, Score
-from tests.files.twins import nifti
+from tests.io.twins import nifti
 from tests.review import scans
 
 RELEASED = Path(__file__).parents[1] / "released"

@@ -1,1 +1,1 @@
-"""From a few strokes to training labels: the live learner, and the project folder that keeps the work."""
+"""From a few strokes to training labels: the live classifier, and the project folder that keeps the work."""

@@ -8,23 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from levelcrf.annotate.live import Start
+from levelcrf.annotate.preview import Start
 from levelcrf.annotate.project import Project
-from levelcrf.annotate.records import Provenance, Round
-from levelcrf.case import Case
-from levelcrf.errors import InputError
+from levelcrf.core.case import Case
+from levelcrf.core.errors import InputError
+from levelcrf.core.parallel import Progress, quiet
+from levelcrf.core.volume import Array
+from levelcrf.io.layouts.project import Provenance, Round
 from levelcrf.io.masks import read_mask
 from levelcrf.models.model import Model, load_model
-from levelcrf.models.training import train
-from levelcrf.volume import Array
-from levelcrf.work import Progress, quiet
+from levelcrf.training.train import train
 
 CANDIDATES = 6  # scans that are segmented to find the one that the model is least sure of
 CORRECTED: dict[Provenance, Provenance] = {"proposed": "proposed and corrected", "imported": "imported and corrected"}
 
 
 @dataclass(eq=False)
-class Sheet:
+class OpenAnnotation:
     """The work on one upright scan. Assign to `strokes` and `start`, never edit them in place, and then `save`.
 
     A start is saved only once it is `chosen` or painted on. Until then a better model may replace it.
@@ -41,23 +41,23 @@ class Sheet:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    def open(cls, project: Project, name: str, progress: Progress = quiet) -> Sheet:
+    def open(cls, project: Project, name: str, progress: Progress = quiet) -> OpenAnnotation:
         """A scan as it was left. A fresh one starts from the mask that came with it, or else from the model's."""
         progress(0, f"Reading {name}")
         project.refresh()
         record, case = project.records[name], project.entry(name).load().upright()
         strokes, labels = project.strokes(case), project.start(case)
         start = None if labels is None or record.start is None else Start(labels, record.start)
-        sheet = cls(project, case, strokes, start, _saved_strokes=strokes, _saved_start=start)
+        annotation = cls(project, case, strokes, start, _saved_strokes=strokes, _saved_start=start)
         try:
             if start is None and strokes is None:
                 label = record.source and record.source.label
-                sheet.start = sheet.read_start(label) if label else sheet.proposal(progress)
+                annotation.start = annotation.read_start(label) if label else annotation.proposal(progress)
             elif start is not None and start.provenance == "proposed" and (model := latest_model(project)):
-                sheet.start = sheet._saved_start = replace(start, scene=model.prepare(case))
+                annotation.start = annotation._saved_start = replace(start, prediction=model.prepare(case))
         except InputError as error:  # the scan can still be drawn on
-            sheet.warnings = (str(error),)
-        return sheet
+            annotation.warnings = (str(error),)
+        return annotation
 
     def save(self) -> None:
         """Write whatever has changed. Any thread may call it at any time."""
@@ -88,10 +88,10 @@ class Sheet:
         if (model := latest_model(self.project)) is None:
             return None
         progress(0, f"Segmenting {self.case.name}")
-        scene = model.prepare(self.case)
-        found = scene.solve()
+        prediction = model.prepare(self.case)
+        found = prediction.solve()
         self.warnings = found.warnings
-        return Start(np.ascontiguousarray(found.labels.data), "proposed", scene)
+        return Start(np.ascontiguousarray(found.labels.data), "proposed", prediction)
 
     def read_start(self, path: Path) -> Start:
         return self.imported(read_mask(path, self.case.grid, *filter(None, [self.as_filed().source])), str(path))

@@ -10,10 +10,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -21,47 +19,36 @@ from typing import Any
 
 import numpy as np
 
-from levelcrf.annotate.records import Files, Part, Plan, Provenance, Record, Round
-from levelcrf.case import Case, Entry, Source
-from levelcrf.errors import InputError
-from levelcrf.io.atomic import atomic
+from levelcrf.core.case import Case, Entry, Source
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Array, Volume
+from levelcrf.io.atomic import atomic, locked
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.images import write_image
-from levelcrf.io.lock import locked
+from levelcrf.io.layouts.project import (
+    PLAN,
+    UNLABELLED,
+    Files,
+    Part,
+    Plan,
+    ProjectFolder,
+    Provenance,
+    Record,
+    Round,
+    own_files,
+)
 from levelcrf.io.masks import read_mask
-from levelcrf.structure import Structure
-from levelcrf.volume import Array, Volume
-
-PLAN = "levelcrf-project.json"
-UNLABELLED = 255
+from levelcrf.models.structure import Structure
 
 # On screen 0 is unpainted and 255 is outside. On disk it is the other way round, as `--unlabelled 255` reads it.
 _SWAPPED = np.array([UNLABELLED, *range(1, UNLABELLED), 0], np.uint8)
 
 
-@dataclass(frozen=True)
-class ProjectFiles(CaseFiles):
-    """A scan of a project. NIfTI always has a voxel size, so `measured` remembers whether the source had one."""
-
-    measured: bool = True
-
-    def load(self) -> Case:
-        case = super().load()
-        if self.measured or not case.grid.measured:
-            return case
-        grid = replace(case.grid, measured=False)
-        return replace(case, grid=grid, source=case.source and replace(case.source, grid=grid))
-
-
-class Project:
+class Project(ProjectFolder):
     """An open project. Opening it writes nothing, and its methods may be called from any thread."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
-        self.records: dict[str, Record] = {}
-        self._slugs: dict[str, str] = {}
-        self._lock = threading.RLock()
-        self.refresh()
+        super().__init__(folder)
         # Each scan's accepted mask and strokes as this window last read or saved them: a hash, and places with values.
         self._masks = {name: self._mask_hash(name) for name in self.records}
         self._painted: dict[str, tuple[Array, Array]] = {}
@@ -93,20 +80,6 @@ class Project:
     def model_path(self) -> Path:
         return self.folder / "model.levelcrf"
 
-    def choices(self) -> dict[str, Any]:
-        """The keywords that make `levelcrf.train` learn this project's structures.
-
-        A lone structure is every label, so that its model is scored rightly against other people's label values.
-        """
-        several = len(self.structures) > 1
-        return {"preset": self.plan.preset, "structures": {one.name: one.values * several for one in self.structures}}
-
-    def refresh(self) -> None:
-        """Take in what other windows have saved."""
-        with self._lock:
-            self.plan = Plan.read(self.folder / PLAN)
-            self._read_records()
-
     def revise(self, **changes: Any) -> None:
         """Change fields of the plan, unless another window has just changed the same ones."""
         with self._turn():
@@ -127,10 +100,6 @@ class Project:
                 raise InputError("A structure cannot be removed once work on a scan has been saved.")
             self._revise(structures=tuple(parts))
 
-    def finished(self, record: Record) -> bool:
-        """A mask that was accepted before a structure was added would call that structure background."""
-        return record.accepted is not None and record.structures >= len(self.plan.structures)
-
     def state(self, name: str) -> str:
         """How far a scan has come, in a few words."""
         record = self.records[name]
@@ -146,34 +115,11 @@ class Project:
             self._read_records()
             return [self._add(entry) for entry in entries]
 
-    def entries(self, labelled: bool) -> list[CaseFiles]:
-        """Every scan without labels, or else those with an accepted mask or strokes, which leave the rest unknown."""
-        if not labelled:
-            return [self.entry(name) for name in self.records]
-        entries = [
-            replace(self.entry(name), label=self._path(name, kind), unlabelled=UNLABELLED)
-            for name, record in self.records.items()
-            if (kind := "label" if self.finished(record) else "strokes" if record.strokes else None)
-        ]
-        if not entries:
-            raise InputError(f"{self.folder}: the project has no accepted mask and no strokes yet.")
-        return entries
-
-    def entry(self, name: str) -> CaseFiles:
-        """A scan without labels: the project's copy if there is one, since the masks were made on that."""
-        record = self.records[name]
-        if record.source is not None and not record.copies:
-            return _own_files(record, record.source)
-        home = self._path(name, "label").parent
-        channels = {channel: home / file for channel, file in record.copies.items()}
-        spared = tuple(self._path(name, kind) for kind in ("label", "strokes", "start"))
-        return ProjectFiles(name, channels, patient=record.patient, spared=spared, measured=record.measured)
-
     def source(self, name: str) -> Source | None:
         """That of the user's own files, if they can still be read."""
         record = self.records[name]
         with suppress(InputError):
-            return _own_files(record, record.source).load().source if record.source else None
+            return own_files(record, record.source).load().source if record.source else None
         return None
 
     def strokes(self, case: Case) -> Array | None:
@@ -229,11 +175,6 @@ class Project:
                     back = [part.model_copy(update={"name": _unused(part.name, names)}) for part in removed]
                     Plan(**dict(plan) | {"structures": (*plan.structures, *back)}).write(self.folder / PLAN)
             yield
-
-    def _read_records(self) -> None:
-        found = {path.parent.name: Record.read(path) for path in sorted(self.folder.glob("work/*/record.json"))}
-        self._slugs = self._slugs | {record.name: slug for slug, record in found.items()}
-        self.records = self.records | {record.name: record for record in found.values()}
 
     def _revise(self, **changes: Any) -> None:
         known, self.plan = self.plan, Plan.read(self.folder / PLAN)
@@ -330,9 +271,6 @@ class Project:
     def _record_path(self, name: str) -> Path:
         return self.folder / "work" / self._slugs[name] / "record.json"
 
-    def _path(self, name: str, kind: str) -> Path:
-        return self.folder / ("cases" if kind == "label" else "work") / self._slugs[name] / f"{kind}.nii.gz"
-
     def _read(self, case: Case, kind: str) -> Array:
         path = self._path(case.name, kind)
         labels = read_mask(path, case.grid)
@@ -345,16 +283,11 @@ class Project:
         write_image(self._path(case.name, kind), _as_stored(case, labels))
 
 
-def _own_files(record: Record, files: Files) -> CaseFiles:
-    spared = (files.label,) if files.label else ()
-    return replace(CaseFiles(record.name, **dict(files)), patient=record.patient, label=None, spared=spared)
-
-
 def _as_stored(case: Case, data: Array) -> Volume:
     """In the voxel order of the scan's own files, so that any viewer lays it over them."""
     volume = Volume(data, case.grid)
     same = case.source is not None and case.source.grid.upright().matches(case.grid.upright())
-    return volume.on(case.source.grid, labels=True) if case.source and same else volume
+    return volume.resample_to(case.source.grid, labels=True) if case.source and same else volume
 
 
 def _plain(name: str) -> str:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 COMMANDS = {
     "demo": "Train on a sample and watch the contour move.",

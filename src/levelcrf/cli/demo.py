@@ -37,28 +37,28 @@ def demo(
 
 def _write_demo(name: str, parent: Path | None) -> None:
     from levelcrf.cli.terminal import progress_bar, say, warn
+    from levelcrf.core.metrics import dice
     from levelcrf.io.masks import mask_suffix, write_mask
-    from levelcrf.models.training import train
     from levelcrf.solvers.level_set import evolve
     from levelcrf.solvers.timeline import Timeline
-    from levelcrf.study.metrics import dice
     from levelcrf.study.plots import evolution_figure, save_figure
+    from levelcrf.training.train import train
 
     with progress_bar() as progress:
         cases = sample_dataset(name, progress)
         model = train(cases[1:], preset=sample(name).preset, progress=progress)
-    scene = model.prepare(cases[0])
-    case = scene.case
+    prediction = model.prepare(cases[0])
+    case = prediction.case
     states = Timeline()
-    for state in evolve(scene.energy(), scene.start()):
+    for state in evolve(prediction.energy(), prediction.start()):
         states.append(state)
-    result = scene.segmentation([states[-1].phi])
+    result = prediction.segmentation([states[-1].phi])
 
     # A new folder each time, so that nothing is ever replaced.
     folder = Path(tempfile.mkdtemp(prefix="levelcrf-demo-", dir=parent))
     mask, picture = folder / f"{case.name}{mask_suffix(case.source)}", folder / f"{case.name}-evolution.png"
     write_mask(mask, result.labels, case.source, result.structures, result.warnings)
-    save_figure(picture, evolution_figure(scene, states))
+    save_figure(picture, evolution_figure(prediction, states))
     warn([*case.notes, *result.warnings])
     assert case.labels is not None
     say(f"Dice on {case.name}, which the model had not seen: {dice(result.labels.data > 0, case.labels != 0):.3f}")

@@ -13,7 +13,7 @@ from levelcrf.cli.options import (
     TrainOptions,
     check_writable,
 )
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 
 def evaluate(

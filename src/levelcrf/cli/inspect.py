@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from levelcrf.cli.options import DatasetPath, LabelOptions, ScanOptions
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 
 def inspect(
@@ -22,8 +22,8 @@ def inspect(
     if output is not None and output.exists():
         raise InputError(f"{output}: this file exists, and may hold your edits. Give another name.")
 
+    from levelcrf.batch.inventory import inventory, save_inventory, shown, summary
     from levelcrf.cli.terminal import fail, progress_bar, say, show_table
-    from levelcrf.study.inventory import inventory, save_inventory, shown, summary
 
     cases = scans.load(dataset, **vars(labelling))
     with progress_bar() as progress:

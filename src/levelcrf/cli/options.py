@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from levelcrf.errors import InputError
-from levelcrf.label_values import parse_structures
-from levelcrf.presets import train_settings
-from levelcrf.settings import Kind, Preset, Settings, ShapeForm, TrainSettings
+from levelcrf.core.errors import InputError
+from levelcrf.settings import Kind, Preset, Settings, ShapeForm, TrainSettings, parse_structures, train_settings
 
 if TYPE_CHECKING:
-    from levelcrf.case import Dataset
+    from levelcrf.core.case import Dataset
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `levelcrf train`.")]
 DatasetPath = Annotated[Path, Argument(metavar="DATASET", help="A folder of cases, a CSV of them, or one scan.")]
@@ -104,8 +102,8 @@ class LabelOptions:
 
     def load(self, path: Path, scans: ScanOptions) -> "Dataset":
         """List the data set, and say what it holds."""
+        from levelcrf.batch.inventory import summary
         from levelcrf.cli.terminal import say
-        from levelcrf.study.inventory import summary
 
         dataset = scans.load(path, **vars(self))
         say(" ".join(summary(dataset)))
@@ -132,7 +130,7 @@ class TrainOptions:
 
     def choices(self, dataset: Path) -> dict[str, Any]:
         """The checked keywords for `levelcrf.train`. An annotation project supplies those that were not given."""
-        from levelcrf.annotate.project import PLAN, Project
+        from levelcrf.io.layouts.project import PLAN, ProjectFolder
 
         if self.labels is not None and self.structure:
             raise InputError("Give --labels for one structure or --structure for several, but not both.")
@@ -140,7 +138,9 @@ class TrainOptions:
         choices = {name: value for name, value in vars(self).items() if name in TrainSettings.model_fields}
         choices |= {"structures": structures or None, "spacing": self.working_spacing}
         if (dataset / PLAN).is_file():
-            choices |= {name: value for name, value in Project(dataset).choices().items() if choices[name] is None}
+            choices |= {
+                name: value for name, value in ProjectFolder(dataset).choices().items() if choices[name] is None
+            }
         train_settings(**choices)
         return choices
 

@@ -9,7 +9,7 @@ from typer import Option
 
 from levelcrf.cli.options import DatasetPath, ModelPath, OutputFolder, ScanOptions, check_writable
 from levelcrf.cli.segment import SUFFIXES, Format
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 N = TypeVar("N", int, float)
 
@@ -43,10 +43,10 @@ def report(
         raise InputError(f"--reviews {reviews}: there is no such folder.")
     from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, warn
     from levelcrf.models.model import load_model
-    from levelcrf.study.review.export import TABLE, Export
-    from levelcrf.study.review.height import read_height
-    from levelcrf.study.review.store import Store
-    from levelcrf.study.review.worklist import Worklist
+    from levelcrf.review.export import TABLE, Export
+    from levelcrf.review.height import read_height
+    from levelcrf.review.store import Store
+    from levelcrf.review.worklist import Worklist
 
     trained = load_model(model)
     entries = scans.load(dataset, trained.channels, labels=False).entries

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, cast, get_args
 from typer import Option
 
 from levelcrf.cli.options import DatasetPath, ModelPath, OutputFolder, ScanOptions, Scheduler, check_writable, setting
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 from levelcrf.settings import Solver, Start, Tuning
 
 Format = Literal["nifti", "nrrd", "tiff", "png", "dicom-seg"]
@@ -34,9 +34,9 @@ def segment(
     if isinstance(begin, Path) and not begin.exists():
         raise InputError(f"--start {start}: give outline, prior, or a mask file that exists.")
     check_writable(output)
+    from levelcrf.batch.segment import Batch
     from levelcrf.cli.terminal import fail, progress_bar, say, show_notes, warn
     from levelcrf.models.model import load_model
-    from levelcrf.study.batch import Batch
 
     trained = load_model(model)
     if not any(structure.prior for structure in trained.structures):

@@ -12,7 +12,7 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
-from levelcrf.work import Progress
+from levelcrf.core.parallel import Progress
 
 LOG_SECONDS = 2  # between progress lines, where there is no terminal to draw a bar on
 

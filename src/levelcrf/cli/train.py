@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from levelcrf.cli.options import DatasetPath, LabelOptions, ScanOptions, TrainOptions, check_writable
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
 
 
 def train(
@@ -19,19 +19,18 @@ def train(
     """Learn a model from labelled scans, and say what score to expect of it on new patients."""
     choices = options.choices(dataset)
     from levelcrf.cli.terminal import progress_bar, say, show_notes
-    from levelcrf.models import training
-    from levelcrf.study.expectation import expected_scores
+    from levelcrf.training.train import train as learn
 
     _check_output(output)
     cases, notes = labelling.load(dataset, scans), list[str]()
     with progress_bar() as progress:
-        model = training.train(cases, progress=progress, notify=notes.append, **choices)
+        model = learn(cases, progress=progress, notify=notes.append, **choices)
     model.save(output)
 
     show_notes(sorted(notes))
-    channels = (name + " (read as CT)" * ct for name, ct in zip(model.channels, model.frame.ct, strict=True))
+    channels = (name + " (read as CT)" * ct for name, ct in zip(model.channels, model.plan.ct, strict=True))
     say(f"Saved {output}. Training cases: {model.training_cases}. Channels: {', '.join(channels)}.")
-    for line in expected_scores(model):
+    for line in model.expected_scores():
         say(line)
 
 

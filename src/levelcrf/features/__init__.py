@@ -1,1 +1,1 @@
-"""From a case to what a model looks at: outline, normalisation and features."""
+"""What the models read at each voxel."""

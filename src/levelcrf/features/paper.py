@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from levelcrf.features.scan import Scan
-from levelcrf.volume import Array, Floats
+from levelcrf.core.volume import Array, Floats
+from levelcrf.preprocessing.scan import Scan
 
 
 def paper_names(channels: Sequence[str], symmetry: bool) -> list[str]:

@@ -10,15 +10,15 @@ import napari
 import numpy as np
 from qtpy.QtWidgets import QApplication
 
-from levelcrf.gui.geometry import go_to_most
-from levelcrf.gui.layers import TRUTH, find, ready_to_show, show_case
+from levelcrf.gui.common.geometry import go_to_most
+from levelcrf.gui.common.layers import TRUTH, find, ready_to_show, show_case
 from levelcrf.samples import sample, sample_dataset
 
 if TYPE_CHECKING:
-    from levelcrf.case import Case, Dataset
+    from levelcrf.core.case import Case, Dataset
+    from levelcrf.core.parallel import Progress
     from levelcrf.gui.segment.widget import SegmentWidget
     from levelcrf.models.model import Model
-    from levelcrf.work import Progress
 
 PLUGIN = "napari-levelcrf"
 TABS = ("Train", "Segment", "Review", "Annotate")
@@ -47,11 +47,11 @@ def open_window(front: str = "Train") -> tuple[napari.Viewer, dict[str, Any]]:
 
 def _load_libraries(_: Progress) -> None:
     """While the user chooses a scan, so that the first action need not wait for them."""
-    import levelcrf.io.nifti
-    import levelcrf.models.training  # noqa: F401
-    from levelcrf.solvers.distance import front_of
+    import levelcrf.io.formats.nifti
+    import levelcrf.training.train  # noqa: F401
+    from levelcrf.interactive.warm_up import warm_up
 
-    front_of(np.eye(2, dtype=bool), (1.0, 1.0))  # numba loads most of itself at its first call
+    warm_up("numba")
 
 
 def launch() -> None:
@@ -81,7 +81,7 @@ def start_demo(panel: SegmentWidget, name: str) -> None:
 
         def learn(progress: Progress) -> Model:
             progress(0, f"Training on {len(cases) - 1} other scans")
-            from levelcrf.models.training import train
+            from levelcrf.training.train import train
 
             return train(cases.entries[1:], preset=sample(name).preset, progress=progress)
 

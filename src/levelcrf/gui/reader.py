@@ -14,20 +14,20 @@ from napari.layers import Image
 from qtpy.QtCore import QEventLoop
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
-from levelcrf.case import Case, Entry
-from levelcrf.errors import InputError
-from levelcrf.gui.controls import dialogs
-from levelcrf.gui.geometry import KEY, Origin, origin_of, placement
-from levelcrf.gui.layers import LayerData, case_layers
-from levelcrf.gui.tasks import Tasks, inform, warn
+from levelcrf.core.case import Case, Entry
+from levelcrf.core.errors import InputError
+from levelcrf.gui.common.controls import dialogs
+from levelcrf.gui.common.geometry import KEY, Origin, origin_of, placement
+from levelcrf.gui.common.layers import LayerData, case_layers
+from levelcrf.gui.common.tasks import Tasks, inform, warn
 from levelcrf.io.dataset import case_from_files, load_dataset
-from levelcrf.io.formats import PICTURES, format_of, stem
+from levelcrf.io.formats.common import PICTURES, format_of, stem
+from levelcrf.io.layouts.names import is_label
 from levelcrf.io.masks import read_labels
-from levelcrf.io.names import is_label
 from levelcrf.samples import sample, sample_dataset
 
 if TYPE_CHECKING:
-    from levelcrf.work import Progress
+    from levelcrf.core.parallel import Progress
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def read(path: str | Sequence[str], series: Sequence[str] | None = None) -> list
     try:
         layers, notes = _patiently(f"Opening {paths[0].name}", lambda _: _read(paths, series, scans))
     except InputError as error:
-        from levelcrf.io.dicom import SeveralSeries
+        from levelcrf.io.formats.dicom import SeveralSeries
 
         if viewer and isinstance(error, SeveralSeries) and (chosen := dialogs.ask_series(None, error.series)):
             return read(path, chosen)
@@ -120,8 +120,8 @@ def _mask_layer(path: Path, alone: Case, scans: list[Origin]) -> tuple[list[Laye
 
 def _is_photograph(path: Path) -> bool:
     """A single picture in colour that gives no pixel size."""
-    from levelcrf.io.formats import reading
-    from levelcrf.io.pictures import is_stack, read_picture
+    from levelcrf.io.formats.common import reading
+    from levelcrf.io.formats.pictures import is_stack, read_picture
 
     if is_label(path) or is_stack(path):
         return False

@@ -1,7 +1,5 @@
 """What napari calls to save a layer where it belongs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +10,12 @@ import numpy as np
 from napari.layers import Image, Labels
 from napari_builtins.io import napari_write_labels
 
-from levelcrf.errors import InputError
-from levelcrf.gui.geometry import case_from_layers, grid_of, origin_of, volume_of
-from levelcrf.io.formats import PICTURES, format_of
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Volume
+from levelcrf.gui.common.geometry import case_from_layers, grid_of, origin_of, volume_of
+from levelcrf.io.formats.common import PICTURES, format_of
 from levelcrf.io.images import write_image
 from levelcrf.io.masks import write_mask
-from levelcrf.volume import Volume
 
 
 @contextmanager
@@ -57,7 +55,7 @@ def write_scan(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
         if Path(path).exists() and any(own.exists() and own.samefile(path) for own in origin.source.inputs):
             raise InputError(f"{path}: this is one of the case's own files, and is not overwritten.")
         if origin.source.grid.upright().matches(volume.grid):
-            volume = volume.on(origin.source.grid)
+            volume = volume.resample_to(origin.source.grid)
     write_image(path, volume)
     return [path]
 

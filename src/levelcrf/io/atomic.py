@@ -1,12 +1,30 @@
-"""Writing a file so that it is either whole or as it was before."""
+"""Safe saving: a file is either whole or as it was before, and windows take turns at a folder."""
 
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from levelcrf.errors import InputError
+from filelock import FileLock, Timeout
+
+from levelcrf.core.errors import InputError
+
+WAIT_SECONDS = 60
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder for one save. It cannot be nested. The system lets go of it if the process dies."""
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / ".lock", timeout=WAIT_SECONDS))
+        except Timeout as error:
+            raise InputError(f"{folder}: another window is still saving here. Try again, or close it.") from error
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be written ({error.strerror or error}).") from error
+        yield
 
 
 @contextmanager

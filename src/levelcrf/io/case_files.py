@@ -1,7 +1,5 @@
 """One case on disk, and reading it onto one grid."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -9,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from levelcrf.case import Case, Source
-from levelcrf.errors import InputError
+from levelcrf.core.case import Case, Source
+from levelcrf.core.errors import InputError
+from levelcrf.core.parallel import MAX_THREADS
+from levelcrf.core.volume import Array, Grid, Volume
 from levelcrf.io.channels import key_of, rename_channels
-from levelcrf.io.formats import Image
+from levelcrf.io.formats.common import Image
 from levelcrf.io.images import read_image
 from levelcrf.io.masks import read_labels
 from levelcrf.io.values import MODALITIES, looks_like_mask
-from levelcrf.volume import Array, Grid, Volume
-from levelcrf.work import MAX_THREADS
 
 LEAST_OVERLAP = 0.25  # of the case's grid; a channel that covers less is of another scan
 
@@ -127,7 +125,7 @@ class CaseFiles:
 
     def _masks(self, read: Mapping[str, Sequence[Image]]) -> list[str]:
         """The channels that are masks. Learning from one would leak the answer, and it may be the true label."""
-        if self.label is None or self.listed or len(read) < 2:
+        if not (self.label or self.sure) or self.listed or len(read) < 2:
             return []
         masks = [
             name
@@ -137,7 +135,7 @@ class CaseFiles:
         ]
         if len(masks) == len(read):  # a drawing
             return []
-        if masks and not self.sure:
+        if masks and self.label and not self.sure:
             raise InputError(_either(self.label, self.channels[masks[0]]))
         return masks
 
@@ -174,7 +172,7 @@ def _asks_for_series(path: Path, alone: bool) -> bool:
     """A choice of series applies to a case's only DICOM folder, and to any that holds several."""
     if not path.is_dir():
         return False
-    from levelcrf.io.dicom import list_series
+    from levelcrf.io.formats.dicom import list_series
 
     return len(list_series(path)) > (0 if alone else 1)
 
@@ -194,14 +192,18 @@ def _rank(grid: Grid, images: Sequence[Image]) -> tuple[float, ...]:
 def _on_grid(image: Image, main: Image) -> dict[str, Array]:
     grid = main.grid
     if not _same_voxels(image.grid, grid):
-        coarse = grid.respaced((np.multiply(grid.spacing, grid.shape) / np.minimum(grid.shape, 16)).tolist())
-        covered = Volume(np.broadcast_to(np.uint8(1), image.grid.shape), image.grid).on(coarse, labels=True, fill=0)
+        coarse = grid.with_spacing((np.multiply(grid.spacing, grid.shape) / np.minimum(grid.shape, 16)).tolist())
+        covered = Volume(np.broadcast_to(np.uint8(1), image.grid.shape), image.grid).resample_to(
+            coarse, labels=True, fill=0
+        )
         if not (image.placed and main.placed) or covered.data.mean() < LEAST_OVERLAP:
             raise InputError(
                 f"{image.files[0]}: this channel is in another space than {main.files[0]}. Their shapes are "
                 f"{image.grid.shape} and {grid.shape}, and their headers do not put them in the same place."
             )
-    return {name: Volume(data, image.grid).on(grid, fill=_air(data)).data for name, data in image.channels.items()}
+    return {
+        name: Volume(data, image.grid).resample_to(grid, fill=_air(data)).data for name, data in image.channels.items()
+    }
 
 
 def _air(data: Array) -> float:

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_config_path
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from levelcrf.case import Case
-from levelcrf.errors import InputError
+from levelcrf.core.case import Case
+from levelcrf.core.errors import InputError
 from levelcrf.io.atomic import atomic
-from levelcrf.io.formats import reading
+from levelcrf.io.formats.common import reading
+from levelcrf.io.versioned import NewerFormat, parse
 
 FORMAT_VERSION = 1
 Names = dict[str, list[str]]
 """For each name in a scan, the models' names that the user has given it, the latest first."""
 
-LENT: ContextVar[Names | None] = ContextVar("channel names", default=None)
+WORKER_CHANNEL_NAMES: ContextVar[Names | None] = ContextVar("channel names", default=None)
 """On a cluster's worker, the user's names, in place of that machine's own."""
 
 
@@ -35,12 +36,9 @@ class MissingChannel(InputError):
         return type(self), (str(self), self.wanted, self.found)
 
 
-class _Versioned(BaseModel):
-    format_version: int
-
-
-class _Remembered(_Versioned):
+class _Remembered(BaseModel):
     model_config = ConfigDict(extra="forbid")
+    format_version: int
     channels: Names
 
 
@@ -114,7 +112,7 @@ def _file() -> Path:
 
 def remembered_channels() -> Names:
     """The mappings kept in the user's config folder."""
-    if (lent := LENT.get()) is not None:
+    if (lent := WORKER_CHANNEL_NAMES.get()) is not None:
         return lent
     path = _file()
     if not path.exists():
@@ -122,9 +120,9 @@ def remembered_channels() -> Names:
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
     try:
-        if _Versioned.model_validate_json(text).format_version > FORMAT_VERSION:
-            raise InputError(f"{path}: was written by a newer version of levelcrf. Upgrade, or delete the file.")
-        stored = _Remembered.model_validate_json(text)
-    except ValidationError:
+        stored = _Remembered.model_validate(parse(text, "format_version", FORMAT_VERSION, path))
+    except NewerFormat:
+        raise
+    except ValueError:
         raise InputError(f"{path}: the remembered channel names are damaged. Delete the file to start anew.") from None
     return {key_of(found): [key_of(name) for name in names] for found, names in stored.channels.items()}

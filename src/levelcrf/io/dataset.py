@@ -7,14 +7,15 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from levelcrf.case import Dataset
-from levelcrf.errors import InputError
+from levelcrf.core.case import Dataset
+from levelcrf.core.errors import InputError
 from levelcrf.io.case_files import CaseFiles
-from levelcrf.io.folders import cases_in, one_case
-from levelcrf.io.formats import format_of, in_number_order, stem
-from levelcrf.io.names import is_label, shared_prefix, without_prefix
-from levelcrf.io.patients import find_patients, join_by_header, patients_by_pattern
-from levelcrf.io.segments import numbered_alike
+from levelcrf.io.formats.common import format_of, in_number_order, stem
+from levelcrf.io.layouts.folders import cases_in, one_case
+from levelcrf.io.layouts.names import is_label, shared_prefix, without_prefix
+from levelcrf.io.layouts.patients import find_patients, join_by_header, patients_by_pattern
+from levelcrf.io.layouts.project import PLAN, ProjectFolder
+from levelcrf.io.layouts.segments import numbered_alike
 from levelcrf.io.values import MODALITIES
 
 __all__ = ["CaseFiles", "case_from_files", "load_dataset"]
@@ -62,14 +63,12 @@ def load_dataset(
     if unknown := set((modality or {}).values()) - set(MODALITIES):
         raise InputError(f"There is no modality called {min(unknown)!r}: choose from {', '.join(MODALITIES)}.")
     folder = None
-    if (path / "levelcrf-project.json").is_file():
-        from levelcrf.annotate.project import Project
-
-        cases = list(Project(path).entries(labelled=labels))
+    if (path / PLAN).is_file():
+        cases = list(ProjectFolder(path).entries(labelled=labels))
     elif path.is_dir() or path.name == "dataset.json":
         cases = cases_in(folder := path if path.is_dir() else path.parent)
     elif path.suffix.lower() in (".csv", ".tsv"):
-        from levelcrf.io.case_table import cases_in_table
+        from levelcrf.io.layouts.table import cases_in_table
 
         cases = cases_in_table(path)
     else:
@@ -97,6 +96,7 @@ def load_dataset(
             name=name,
             patient=who,
             label=case.label if labels else None,
+            sure=case.sure and labels and case.label is not None,
             spared=(*case.spared, *filter(None, [case.label]), *case.rival_labels),
             unlabelled=case.unlabelled if unlabelled is None else unlabelled,
             spacing=case.spacing if spacing is None else spacing,

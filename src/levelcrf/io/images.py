@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Array, Grid, Volume
 from levelcrf.io.atomic import atomic
-from levelcrf.io.formats import FORMATS, PICTURES, Image, extension, format_of, listing, name_channels, reading
-from levelcrf.io.names import is_label, numbered
-from levelcrf.volume import Array, Grid, Volume
+from levelcrf.io.formats.common import FORMATS, PICTURES, Image, extension, format_of, listing, name_channels, reading
+from levelcrf.io.layouts.names import is_label, numbered
 
 __all__ = ["Image", "colour_channels", "finite", "read_image", "read_stored", "write_image"]
 
@@ -57,7 +57,7 @@ def read_stored(path: Path, *, series: str | None = None, labels: bool = False) 
 
 def write_image(path: str | Path, volume: Volume) -> None:
     """Write values of any type as NIfTI."""
-    from levelcrf.io.nifti import write_nifti
+    from levelcrf.io.formats.nifti import write_nifti
 
     path = Path(path)
     if extension(path) not in (".nii", ".nii.gz"):
@@ -83,19 +83,19 @@ def _read(path: Path, series: str | None, labels: bool) -> Image:
         raise InputError(f"{path}: there is no such file or folder.")
     kind, files = _folder_contents(path, labels) if path.is_dir() else (format_of(path), [path])
     if kind == "nifti":
-        from levelcrf.io.nifti import read_nifti
+        from levelcrf.io.formats.nifti import read_nifti
 
         return read_nifti(path)
     if kind == "dicom":
-        from levelcrf.io.dicom import read_dicom
+        from levelcrf.io.formats.dicom import read_dicom
 
         return read_dicom(path, files, series, labels=labels)
     if kind in PICTURES:
-        from levelcrf.io.pictures import read_picture, read_slices
+        from levelcrf.io.formats.pictures import read_picture, read_slices
 
         return read_slices(path, files, labels=labels) if path.is_dir() else read_picture(path, labels=labels)
     if kind is not None:
-        from levelcrf.io.itk import read_itk
+        from levelcrf.io.formats.itk import read_itk
 
         return read_itk(path)
     raise InputError(f"{path}: not an image in a known format ({', '.join(FORMATS)}).")

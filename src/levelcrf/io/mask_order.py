@@ -1,18 +1,16 @@
 """Which way round a mask with no position lies on its scan."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from levelcrf.case import Source
-from levelcrf.errors import InputError
-from levelcrf.io.formats import PICTURES, Image, stem
-from levelcrf.io.names import LABEL_WORD, SEPARATORS, slice_numbers
-from levelcrf.io.orientation import as_shown, orientation_of
-from levelcrf.volume import Array
+from levelcrf.core.case import Source
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Array
+from levelcrf.io.formats.common import PICTURES, Image, stem
+from levelcrf.io.formats.orientation import as_shown, orientation_of
+from levelcrf.io.layouts.names import LABEL_WORD, SEPARATORS, slice_numbers
 
 
 def arranged(path: Path, data: Array, mask: Image, scan: Source) -> Array:
@@ -47,7 +45,8 @@ def _turned(path: Path, data: Array, mask: Image, scan: Source) -> Array:
 
 def _slice_orders(mask: Image, scan: Source) -> list[list[int]]:
     """Each plausible pairing, as the scan's slice for each of the mask's."""
-    from levelcrf.io.dicom_frames import frames_of, stack
+    from levelcrf.gui.common.controls.basics import stack
+    from levelcrf.io.formats.dicom_frames import frames_of
 
     count = scan.grid.shape[0]
     by_position, files = list(range(count)), scan.files[:count]  # repeats of the slices come after

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from levelcrf.errors import InputError
-from levelcrf.io.formats import COLOUR_NAMES, PICTURES, Image
-from levelcrf.volume import Array
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Array
+from levelcrf.io.formats.common import COLOUR_NAMES, PICTURES, Image
 
 FAINTEST = 32  # of 255; a fainter label is lost in a JPEG's ringing
 THIRD_TONES = ((0.25, 4), (0.06, 8))

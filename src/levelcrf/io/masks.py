@@ -1,30 +1,33 @@
 """Reading masks onto a scan's grid, and writing them back on the grid of its files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from levelcrf.case import Source
-from levelcrf.errors import UNLIKE_TRAINING, InputError
+from levelcrf.core.case import Source
+from levelcrf.core.errors import UNLIKE_TRAINING, InputError
+from levelcrf.core.segment import Segment
+from levelcrf.core.volume import Array, Grid, Volume
 from levelcrf.io.atomic import atomic
-from levelcrf.io.dicom import check_same_study
-from levelcrf.io.formats import PICTURES, Image, extension, format_of, listing, reading, reversed_axes
+from levelcrf.io.formats.common import (
+    PICTURES,
+    Image,
+    extension,
+    format_of,
+    listing,
+    nrrd_fields,
+    reading,
+    reversed_axes,
+)
+from levelcrf.io.formats.dicom import check_same_study
 from levelcrf.io.images import read_stored
 from levelcrf.io.mask_order import arranged
 from levelcrf.io.mask_values import label_values, smallest_type
-from levelcrf.io.nrrd_header import nrrd_fields
 from levelcrf.io.placement import as_filed, in_itk, squared
-from levelcrf.volume import Array, Grid, Volume
-
-if TYPE_CHECKING:
-    from levelcrf.structure import Structure
 
 CAUTION = f"WARNING: the scan is {UNLIKE_TRAINING}"
 MASK_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", ".dcm")
@@ -49,14 +52,14 @@ def read_labels(path: str | Path, grid: Grid, *sources: Source) -> tuple[Array, 
         check_same_study(image.files[0], [file for scan in scans if scan.format == "dicom" for file in scan.files[:1]])
     for scan in scans:
         if (data := _voxel_for_voxel(path, mask, image, scan)) is not None:
-            return Volume(data, scan.grid).on(grid, labels=True, fill=0).data, image.notes
+            return Volume(data, scan.grid).resample_to(grid, labels=True, fill=0).data, image.notes
     for scan in scans if image.placed else ():
         # A mask that shares its scan's placeholder takes the spacing that the user gave for the scan.
         filed, part = as_filed(scan), mask
         if not filed.matches(scan.grid) and np.allclose(sorted(mask.grid.spacing), sorted(filed.spacing)):
             part = Volume(mask.data, Grid(mask.grid.shape, scan.grid.affine @ mask.grid.to(filed)))
         if _nested(part.grid, scan.grid):
-            labels = part.on(grid, labels=True, fill=0).data
+            labels = part.resample_to(grid, labels=True, fill=0).data
             if labels.any() or not mask.data.any():
                 return labels, image.notes
     raise InputError(
@@ -76,7 +79,7 @@ def segment_names(path: str | Path) -> dict[int, str]:
                     names[int(fields.get(f"Segment{found[1]}_LabelValue", int(found[1]) + 1))] = name
         for file in listing(path, outputs=True) if path.is_dir() else [path]:
             if format_of(file) == "dicom":
-                from levelcrf.io.dicom_frames import header_of
+                from levelcrf.io.formats.dicom_frames import header_of
 
                 for segment in header_of(file).get("SegmentSequence") or ():
                     names[int(segment.SegmentNumber)] = str(segment.get("SegmentLabel") or "")
@@ -96,7 +99,7 @@ def write_mask(
     path: str | Path,
     labels: Volume,
     source: Source | None,
-    structures: Sequence[Structure] = (),
+    structures: Sequence[Segment] = (),
     warnings: Sequence[str] = (),
 ) -> None:
     """Write a label map on its source's own grid, in the format that the extension names. No input is replaced.
@@ -113,7 +116,7 @@ def write_mask(
         own.exists() and (own.samefile(path) or own.samefile(path.parent)) for own in (*source.inputs, *source.files)
     ):
         raise InputError(f"{path}: this is one of the case's own files, and is not overwritten. Choose another name.")
-    labels = Volume(smallest_type(labels.data), labels.grid).on(source.grid, labels=True, fill=0)
+    labels = Volume(smallest_type(labels.data), labels.grid).resample_to(source.grid, labels=True, fill=0)
     if suffix == ".nrrd":
         labels = Volume(labels.data, in_itk(source) or as_filed(source))
     elif source.placed or suffix in (".nii", ".nii.gz"):
@@ -125,7 +128,7 @@ def write_mask(
         raise InputError(f"{path}: a DICOM SEG refers to DICOM slices, and this scan was not read from DICOM.")
     with atomic(path) as draft:
         if suffix in (".nii", ".nii.gz"):
-            from levelcrf.io.nifti import write_nifti
+            from levelcrf.io.formats.nifti import write_nifti
 
             like = source.files[0] if source.format == "nifti" and source.files else None
             for_itk = None if like and extension(like) != ".hdr" else in_itk(source)
@@ -133,19 +136,19 @@ def write_mask(
                 for_itk = reversed_axes(Volume(labels.data, for_itk)).grid
             write_nifti(draft, reversed_axes(stack) if source.format else labels, like, for_itk, about)
         elif suffix == ".nrrd":
-            from levelcrf.io.itk import write_nrrd
+            from levelcrf.io.formats.itk import write_nrrd
 
             write_nrrd(draft, stack, structures, about)
         elif suffix == ".dcm":
-            from levelcrf.io.dicom_seg import write_seg
+            from levelcrf.io.formats.dicom_seg import write_seg
 
             write_seg(draft, labels, source.files, structures, about)
         elif suffix == ".png":
-            from levelcrf.io.pictures import write_png
+            from levelcrf.io.formats.pictures import write_png
 
             write_png(draft, stack.data.squeeze(stack.grid.shape.index(1)), about)
         else:
-            from levelcrf.io.tiff import write_tiff
+            from levelcrf.io.formats.tiff import write_tiff
 
             write_tiff(draft, stack, about, placed=source.placed and source.grid.measured)
 
@@ -178,7 +181,7 @@ def _snapped(mask: Volume, grid: Grid) -> Array | None:
     snapped = Grid(grid.shape, mask.grid.affine @ np.rint(matrix))
     drift = np.abs((matrix - np.rint(matrix)) @ _corners(grid)).max()
     if drift < 0.5 and snapped.voxel_volume > 0 and _same_voxels(snapped, mask.grid):
-        return mask.on(snapped, labels=True).data
+        return mask.resample_to(snapped, labels=True).data
     return None
 
 

@@ -11,10 +11,11 @@ from typing import TypeVar
 import numpy as np
 from pydantic import PrivateAttr
 
-from levelcrf.errors import InputError
+from levelcrf.core.errors import InputError
+from levelcrf.core.stored import Stored
+from levelcrf.core.volume import Array
 from levelcrf.io.atomic import atomic
-from levelcrf.stored import Stored
-from levelcrf.volume import Array
+from levelcrf.io.versioned import parse
 
 VERSION = 2
 MAX_BYTES = 512 << 20
@@ -48,9 +49,7 @@ def read(path: Path, kind: type[S]) -> S:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path}: it unpacks to over {MAX_BYTES >> 20} MiB, which no model does.")
-            content = json.loads(text := archive.read("model.json"))
-            if content["version"] > VERSION:
-                raise InputError(f"{path}: this model is from a newer napari-levelcrf. Upgrade to open it.")
+            content = parse(text := archive.read("model.json"), "version", VERSION, path)
             arrays = [archive.read(f"{number}.npy") for number in range(content["arrays"])]
             if (checksum := archive.read("sha256").decode()) != _digest([text, *arrays]):
                 raise InputError(f"{path}: the model is damaged: it has been changed since it was saved.")
@@ -68,7 +67,7 @@ def read(path: Path, kind: type[S]) -> S:
 
 def _members(model: Stored, **about: str) -> dict[str, bytes]:
     arrays: list[Array] = []
-    fields = model.model_dump(mode="json", context=arrays)
+    fields = model.model_dump(mode="json", by_alias=True, context=arrays)
     members = {"model.json": json.dumps({"version": VERSION, "arrays": len(arrays), "model": fields, **about}).encode()}
     for number, array in enumerate(arrays):
         np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)

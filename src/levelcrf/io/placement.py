@@ -1,16 +1,14 @@
 """Where other programs find a scan. That may not be where we read it to be, and its masks must lie there too."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from levelcrf.case import Source
-from levelcrf.errors import InputError
-from levelcrf.io.formats import reading
-from levelcrf.volume import Grid
+from levelcrf.core.case import Source
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Grid
+from levelcrf.io.formats.common import reading
 
 VOLUMES = ("nifti", "nrrd", "metaimage")
 ROUNDING = 0.2  # mm; what positions that are rounded to a tenth can add up to
@@ -21,9 +19,9 @@ def as_filed(source: Source) -> Grid:
     if source.format not in VOLUMES or not source.files:
         return source.grid
     if source.format == "nifti":
-        from levelcrf.io.nifti import header_grid
+        from levelcrf.io.formats.nifti import header_grid
     else:
-        from levelcrf.io.itk import header_grid
+        from levelcrf.io.formats.itk import header_grid
 
     with suppress(InputError), reading(source.files[0]):
         filed = header_grid(source.files[0])[0]
@@ -40,7 +38,7 @@ def in_itk(source: Source) -> Grid | None:
     """
     if source.format not in VOLUMES or not source.files:
         return None
-    from levelcrf.io.itk import itk_grid
+    from levelcrf.io.formats.itk import itk_grid
 
     grid = itk_grid(source.files[0])
     if grid is not None and source.format == "nifti":

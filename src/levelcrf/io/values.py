@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from levelcrf.case import Case
-from levelcrf.volume import Array
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Array
 
 MODALITIES = ("ct", "mr", "pt", "us", "xr", "other")
 SAMPLED = 64  # voxels along each axis of a volume
@@ -39,7 +39,7 @@ def is_hounsfield(case: Case, channel: str) -> bool:
     if not _in_ct_range(values):
         return False
     air, sparse = (np.mean((values >= low) & (values < low + 130)) for low in (-1030, -630))
-    return bool(air > max(0.01, 3 * sparse) or (CT_NAME.search(channel) and not _is_difference(values)))
+    return bool(air > max(0.01, 3 * sparse) or CT_NAME.search(channel))
 
 
 def may_be_ct(case: Case, channel: str) -> bool:

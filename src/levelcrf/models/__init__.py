@@ -1,1 +1,1 @@
-"""The kinds of model, and their training."""
+"""The kinds of model, and what they predict."""

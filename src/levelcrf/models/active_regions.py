@@ -1,7 +1,5 @@
 """The paper's generative baseline: Parzen histograms of each region, and a gradient edge weight (Eq. 2)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -9,16 +7,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from levelcrf.energy import next_along
-from levelcrf.features.filters import slope
+from levelcrf.core.energy import next_along
+from levelcrf.core.parallel import Progress, in_parallel, part
+from levelcrf.core.stored import StoredArray
+from levelcrf.core.volume import Array
 from levelcrf.features.paper import paper_names
-from levelcrf.features.scan import Example, Scan
-from levelcrf.models.learner import HeldOut, Syllabus, Weights, bounded, refit_by_fold
+from levelcrf.filters.gaussian import gradient_magnitude
+from levelcrf.models.base import HeldOut, TrainingSet, Weights, bounded, refit_by_fold
 from levelcrf.models.linear import PaperFeatures
-from levelcrf.scene import Evidence
-from levelcrf.stored import StoredArray
-from levelcrf.volume import Array
-from levelcrf.work import Progress, in_parallel, part
+from levelcrf.models.prediction import Potentials
+from levelcrf.preprocessing.scan import Example, Scan
 
 BINS, SPAN = 128, 8.0  # the histograms reach SPAN standard deviations each way
 WINDOW = 1.0  # the Parzen window's width, in bins
@@ -33,13 +31,13 @@ class ActiveRegions(PaperFeatures):
     alpha: float = 1.0
 
     @classmethod
-    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
-        examples, structures, settings = syllabus.examples, syllabus.structures, syllabus.settings
+    def fit(cls, training_set: TrainingSet, progress: Progress) -> tuple[Self, HeldOut]:
+        examples, structures, settings = training_set.examples, training_set.structures, training_set.settings
         base = cls.standard(examples, settings.symmetry)
 
         def count(example: Example) -> Array:
             """Shape (background and structures, features, bins)."""
-            known = (example.target >= 0) & example.scan.reach
+            known = (example.target >= 0) & example.scan.roi
             cells = example.target[known].astype(int) * BINS + _bins(base.maps(example.scan)[:, known])
             counts = [np.bincount(row, minlength=(structures + 1) * BINS).reshape(-1, BINS) for row in cells]
             return np.stack(counts, axis=1).astype(float)
@@ -51,18 +49,18 @@ class ActiveRegions(PaperFeatures):
             log_ratio = _log_density(total[1:]) - _log_density(total.sum(axis=0) - total[1:])
             return cls(**dict(base), log_ratio=log_ratio.astype(np.float32))
 
-        return refit_by_fold(fit, syllabus, part(progress, 0.8, 1))
+        return refit_by_fold(fit, training_set, part(progress, 0.8, 1))
 
     def alternatives(self) -> list[Self]:
         return [self.model_copy(update={"alpha": alpha}) for alpha in ALPHAS if alpha != self.alpha]
 
-    def adapted(self, evidence: Evidence, scan: Scan) -> Evidence:
-        return replace(evidence, edge=self._edge(scan))
+    def adapted(self, potentials: Potentials, scan: Scan) -> Potentials:
+        return replace(potentials, edge=self._edge(scan))
 
-    def evidence(self, scan: Scan) -> list[Evidence]:
+    def potentials(self, scan: Scan) -> list[Potentials]:
         bins, edge = _bins(self.maps(scan)), self._edge(scan)
         nodes = (np.sum([t[b] for t, b in zip(tables, bins, strict=True)], axis=0) for tables in self.log_ratio)
-        return [Evidence(bounded(node, scan), edge) for node in nodes]
+        return [Potentials(bounded(node, scan), edge) for node in nodes]
 
     def weights(self, channels: Sequence[str]) -> list[Weights]:
         """A histogram has no weight, so each feature shows how far its log-ratio ranges."""
@@ -71,7 +69,8 @@ class ActiveRegions(PaperFeatures):
         return [Weights(dict(zip(names, np.ptp(t, axis=1).tolist(), strict=True)), edge) for t in self.log_ratio]
 
     def _edge(self, scan: Scan) -> tuple[Array, ...]:
-        steepness = np.sqrt(np.sum([slope(channel, scan.spacing) ** 2 for channel in scan.image], axis=0))
+        """Eq. 2's g, on the faces between voxels."""
+        steepness = np.sqrt(np.sum([gradient_magnitude(channel, scan.spacing) ** 2 for channel in scan.image], axis=0))
         g = 1 / (1 + self.alpha * steepness)
         return tuple((g + next_along(g, axis)) / 2 for axis in range(3))
 

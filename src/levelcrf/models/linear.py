@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from levelcrf.core.parallel import Progress, in_parallel, part
+from levelcrf.core.stored import StoredArray
+from levelcrf.core.volume import Array
 from levelcrf.features.paper import paper_features, paper_names
-from levelcrf.features.scan import Example, Scan
-from levelcrf.models.learner import HeldOut, Learner, Syllabus, Weights, bounded, refit_by_fold
-from levelcrf.models.pseudolikelihood import ROWS, Rows, edge_weights, fit_weights
-from levelcrf.scene import Evidence
-from levelcrf.stored import StoredArray
-from levelcrf.volume import Array
-from levelcrf.work import Progress, in_parallel, part
+from levelcrf.models.base import HeldOut, PotentialModel, TrainingSet, Weights, bounded, refit_by_fold
+from levelcrf.models.crf import ROWS, PseudoLikelihoodSamples, edge_weights, fit_weights
+from levelcrf.models.prediction import Potentials
+from levelcrf.preprocessing.scan import Example, Scan
 
 
-class PaperFeatures(Learner):
+class PaperFeatures(PotentialModel):
     """A model on the paper's features, standardised over the training bodies."""
 
     local: ClassVar[bool] = True
@@ -52,17 +52,18 @@ class LinearCRF(PaperFeatures):
     v: StoredArray
 
     @classmethod
-    def fit(cls, syllabus: Syllabus, progress: Progress) -> tuple[Self, HeldOut]:
-        examples, structures, settings = syllabus.examples, syllabus.structures, syllabus.settings
+    def fit(cls, training_set: TrainingSet, progress: Progress) -> tuple[Self, HeldOut]:
+        examples, structures, settings = training_set.examples, training_set.structures, training_set.settings
         base = cls.standard(examples, settings.symmetry)
 
-        def sample(index: int) -> list[Rows]:
+        def sample(index: int) -> list[PseudoLikelihoodSamples]:
             scan, target = examples[index].scan, examples[index].target
-            maps, known = base.maps(scan), (target >= 0) & scan.reach
+            maps, known = base.maps(scan), (target >= 0) & scan.roi
             rng = np.random.default_rng([settings.seed, index])
             count = max(ROWS // len(examples), 300)
             return [
-                Rows.sample(maps, maps, target == k + 1, known, scan.spacing, count, rng) for k in range(structures)
+                PseudoLikelihoodSamples.sample(maps, maps, target == k + 1, known, scan.spacing, count, rng)
+                for k in range(structures)
             ]
 
         rows = in_parallel(sample, range(len(examples)), part(progress, 0, 0.4), "Computing features")
@@ -71,12 +72,12 @@ class LinearCRF(PaperFeatures):
             w, v = zip(*(fit_weights([rows[index][k] for index in chosen]) for k in range(structures)), strict=True)
             return cls(**dict(base), w=np.array(w, np.float32), v=np.array(v, np.float32))
 
-        return refit_by_fold(fit, syllabus, part(progress, 0.4, 1))
+        return refit_by_fold(fit, training_set, part(progress, 0.4, 1))
 
-    def evidence(self, scan: Scan) -> list[Evidence]:
+    def potentials(self, scan: Scan) -> list[Potentials]:
         maps = self.maps(scan)
         return [
-            Evidence(bounded(np.tensordot(w[:-1], maps, 1) + w[-1], scan), edge_weights(maps, v, scan.spacing))
+            Potentials(bounded(np.tensordot(w[:-1], maps, 1) + w[-1], scan), edge_weights(maps, v, scan.spacing))
             for w, v in zip(self.w, self.v, strict=True)
         ]
 

@@ -6,60 +6,80 @@ from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from levelcrf.case import Case
-from levelcrf.energy import Energy
-from levelcrf.errors import UNLIKE_TRAINING, InputError
+from levelcrf.core.case import Case
+from levelcrf.core.energy import Energy
+from levelcrf.core.errors import UNLIKE_TRAINING, InputError
+from levelcrf.core.parallel import in_parallel
+from levelcrf.core.volume import Array, Volume
 from levelcrf.io import model_file
 from levelcrf.io.channels import match_channels
 from levelcrf.models.active_regions import ActiveRegions
-from levelcrf.models.cascade import Cascade
-from levelcrf.models.familiarity import Familiar
-from levelcrf.models.frame import Frame, other_modalities
-from levelcrf.models.learner import Weights
+from levelcrf.models.base import Weights
 from levelcrf.models.linear import LinearCRF
-from levelcrf.models.slice_nets import SliceNets
-from levelcrf.models.superpixel_crf import SuperpixelCRF
-from levelcrf.scene import Scene
-from levelcrf.segmentation import Segmentation
-from levelcrf.settings import Solver, Start, TrainSettings, Tuning
-from levelcrf.structure import Structure
-from levelcrf.volume import Array, Volume
-from levelcrf.work import in_parallel
+from levelcrf.models.neural.cascade import Cascade
+from levelcrf.models.neural.slice_nets import SliceNets
+from levelcrf.models.ood import TrainingStatistics
+from levelcrf.models.prediction import Prediction, Segmentation
+from levelcrf.models.structure import Structure
+from levelcrf.models.vertebra.model import SuperpixelCRF
+from levelcrf.preprocessing.pipeline import preprocess
+from levelcrf.preprocessing.plan import PreprocessingPlan, other_modalities
+from levelcrf.settings import PRESETS, Solver, Start, TrainSettings, Tuning
 
 
 class Model(model_file.Saved):
     """Everything that training learned. It holds no scan, path or patient identifier."""
 
     settings: TrainSettings
-    frame: Frame
-    familiar: Familiar = Field(repr=False)
-    learner: Cascade | SliceNets | LinearCRF | ActiveRegions | SuperpixelCRF = Field(discriminator="kind", repr=False)
+    plan: PreprocessingPlan = Field(alias="frame")
+    statistics: TrainingStatistics = Field(alias="familiar", repr=False)
+    potential_model: Cascade | SliceNets | LinearCRF | ActiveRegions | SuperpixelCRF = Field(
+        alias="learner", discriminator="kind", repr=False
+    )
     structures: tuple[Structure, ...] = Field(min_length=1)
     training_cases: int
 
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _complete(cls, stored: Any) -> Any:
+        """A setting that is newer than the file takes its preset's value."""
+        return PRESETS.get(stored.get("preset", ""), {}) | stored if isinstance(stored, dict) else stored
+
     @property
     def channels(self) -> tuple[str, ...]:
-        return self.frame.channels
+        return self.plan.channels
 
     @property
     def planar(self) -> bool:
         """Whether it was trained on single slices."""
-        return self.frame.planar
+        return self.plan.planar
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        return self.frame.spacing
+        return self.plan.spacing
 
     def save(self, path: str | PathLike[str]) -> None:
         model_file.write(Path(path), self)
 
     def weights(self) -> list[Weights]:
         """The learned node and edge weights of each structure."""
-        return self.learner.weights(self.channels)
+        return self.potential_model.weights(self.channels)
+
+    def expected_scores(self) -> list[str]:
+        """What a user can expect of it, in a sentence for each structure."""
+        if all(structure.score is None for structure in self.structures):
+            return ["There is no expected score: that takes labels from at least two patients."]
+        return [
+            "Expected Dice on new patients"
+            + (f", {structure.name}" if len(self.structures) > 1 else "")
+            + (": unknown" if structure.score is None else f": {structure.score:.2f}")
+            for structure in self.structures
+        ]
 
     def with_tuning(self, index: int, tuning: Tuning) -> Model:
         """This model with a user's balance for one structure."""
@@ -67,28 +87,30 @@ class Model(model_file.Saved):
         structures[index] = structures[index].model_copy(update={"tuning": tuning})
         return self.model_copy(update={"structures": tuple(structures)})
 
-    def prepare(self, case: Case) -> Scene:
+    def prepare(self, case: Case) -> Prediction:
         """Compute the features and potentials of a case: the slow part of segmenting it."""
-        if case.grid.planar != self.planar and self.settings.kind != "superpixels":
+        if case.grid.planar != self.planar and not self.potential_model.any_depth:
             have, want = ("one slice", "volumes") if case.grid.planar else ("a volume", "single slices")
             raise InputError(f"{case.name}: this is {have}, but the model is for {want}.")
         matched = match_channels(case, self.channels)
-        scan = self.frame.scan(matched)
-        evidence = [
+        scan = preprocess(matched, self.plan)
+        potentials = [
             found.with_prior(structure.prior, scan, self.settings.shape_term)
-            for structure, found in zip(self.structures, self.learner.evidence(scan), strict=True)
+            for structure, found in zip(self.structures, self.potential_model.potentials(scan), strict=True)
         ]
-        complaints = other_modalities(matched, self.frame.ct) or self.familiar.complaints(scan, self.frame.extent)
+        complaints = other_modalities(matched, self.plan.ct) or self.statistics.warnings(scan, self.plan.extent)
         warnings = [f"{case.name}: {UNLIKE_TRAINING}: {complaint}." for complaint in complaints]
-        return Scene(case, scan, self.structures, tuple(evidence), (*matched.notes[len(case.notes) :], *warnings))
+        return Prediction(
+            case, scan, self.structures, tuple(potentials), (*matched.notes[len(case.notes) :], *warnings)
+        )
 
     def energy(self, case: Case, index: int = 0) -> Energy:
         """One structure's energy, on the working grid."""
         return self.prepare(case).energy(index)
 
-    def features(self, scene: Scene) -> dict[str, Callable[[], Array]]:
-        """What the model looks at, by name. Each call gives an array on the scene's grid."""
-        return self.learner.features(scene.scan)
+    def features(self, prediction: Prediction) -> dict[str, Callable[[], Array]]:
+        """What the model looks at, by name. Each call gives an array on the prediction's grid."""
+        return self.potential_model.features(prediction.scan)
 
     def segment(
         self, case: Case, *, solver: Solver = "level-set", beta: float | None = None, start: Start | Array = "outline"
@@ -112,13 +134,17 @@ class Model(model_file.Saved):
     def _by_slice(self, case: Case, solver: Solver, start: Start | Array) -> Segmentation:
         def one(index: int) -> Segmentation:
             cut = case.axial_slice(index)
-            painted = start if isinstance(start, str) else Volume(start, case.grid).on(cut.grid, labels=True).data
-            scene = self.prepare(cut)
-            return replace(scene.solve(solver, painted), warnings=scene.warnings)
+            painted = (
+                start if isinstance(start, str) else Volume(start, case.grid).resample_to(cut.grid, labels=True).data
+            )
+            prediction = self.prepare(cut)
+            return replace(prediction.solve(solver, painted), warnings=prediction.warnings)
 
         upright = case.grid.upright()
         results = in_parallel(one, range(upright.shape[0]))
-        labels = Volume(np.concatenate([result.labels.data for result in results]), upright).on(case.grid, labels=True)
+        labels = Volume(np.concatenate([result.labels.data for result in results]), upright).resample_to(
+            case.grid, labels=True
+        )
         usual = results[len(results) // 2].warnings
         doubts = [result.doubt for result in results if result.mask.any()]
         return Segmentation.checked(case.name, labels, self.structures, usual, float(np.mean(doubts or [1])))

@@ -4,9 +4,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from levelcrf.core.volume import Volume
 from levelcrf.io.images import write_image
 from levelcrf.phantoms import abdomen, brain_tumour, vertebra
-from levelcrf.volume import Volume
 
 BUNDLED = {"brain-tumour": (brain_tumour, 6), "muscle": (abdomen, 12), "vertebra": (vertebra, 4)}
 

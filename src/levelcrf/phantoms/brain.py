@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.random import Generator
 
-from levelcrf.case import Case
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Array
 from levelcrf.phantoms.drawing import Points, blob, centred_points, paint, ripples
-from levelcrf.volume import Array
 
 SHAPE, SPACING = (20, 144, 120), (6.0, 1.3, 1.3)
 NECROSIS, OEDEMA, ENHANCING = 1, 2, 4  # the label values of the BraTS challenge

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from levelcrf.volume import Array
+from levelcrf.core.volume import Array
 
 Points = Sequence[Array]
 """One array of millimetres for each axis. They broadcast together."""

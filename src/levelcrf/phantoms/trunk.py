@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from levelcrf.case import Case
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Array, Mask
 from levelcrf.phantoms.drawing import Points, blob, centred_points, paint, ripples
-from levelcrf.volume import Array, Mask
 
 AIR, FAT, FLUID, DISC, BONE = -1000, -100, 15, 75, 700
 SPINE = 22.0  # mm from the middle of the trunk back to the middle of the vertebral body

@@ -1,14 +1,12 @@
 """Fitting the affine pose of a shape to a contour."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from levelcrf.shape.template import Template, solid
-from levelcrf.volume import Array, Floats
+from levelcrf.core.volume import Array, Floats, as_3d
+from levelcrf.shape.distance_map import DistanceMap
 
 MOST_POINTS = 1500
 ITERATIONS = 5
@@ -18,23 +16,23 @@ WARP_COST = 0.03
 MOST_STRETCH = 1.6  # from the anchor, in any direction
 
 
-class Outline(NamedTuple):
+class FrontPoints(NamedTuple):
     """Points beside a contour in its grid's millimetres, shape (n, 4) with a last column of ones, and Φ at each."""
 
     points: Array
     phi: Array
 
 
-def outline_points(front: Floats, spacing: Sequence[float]) -> Outline:
-    front, spacing = solid(front, spacing)
+def front_points(front: Floats, spacing: Sequence[float]) -> FrontPoints:
+    front, spacing = as_3d(front, spacing)
     voxels = np.flatnonzero(np.isfinite(front))
     if voxels.size > MOST_POINTS:
         voxels = voxels[np.linspace(0, voxels.size - 1, MOST_POINTS).astype(int)]
     places = np.column_stack(np.unravel_index(voxels, front.shape)) * spacing
-    return Outline(np.c_[places, np.ones(voxels.size)], front.ravel()[voxels])
+    return FrontPoints(np.c_[places, np.ones(voxels.size)], front.ravel()[voxels])
 
 
-def fit_pose(shape: Template, outline: Outline, pose: Array, anchor: Array) -> Array:
+def fit_pose(shape: DistanceMap, outline: FrontPoints, pose: Array, anchor: Array) -> Array:
     """The pose near `pose` at which the shape's distance best matches the outline's, by Gauss and Newton's method.
 
     Points far from the shape, such as those of a stray island, count for little. The result is held near `anchor`.
@@ -52,8 +50,8 @@ def fit_pose(shape: Template, outline: Outline, pose: Array, anchor: Array) -> A
     for _ in range(ITERATIONS):
         points = (outline.points @ pose.T)[:, :3]
         misfit = shape.at(points) - shape.scale(pose) * outline.phi
-        slopes = np.column_stack([(shape.at(points + d) - shape.at(points - d)) / (2 * d.sum()) for d in nudges])
-        jacobian = (slopes[:, :, None] * anchored[:, None, :]).reshape(len(points), -1)
+        gradients = np.column_stack([(shape.at(points + d) - shape.at(points - d)) / (2 * d.sum()) for d in nudges])
+        jacobian = (gradients[:, :, None] * anchored[:, None, :]).reshape(len(points), -1)
         typical = max(2 * np.median(np.abs(misfit)), min(shape.spacing[axis] for axis in axes))
         weighted = jacobian.T / (1 + (misfit / typical) ** 2) / len(points)
         step = np.linalg.solve(weighted @ jacobian + np.diag(stiffness), weighted @ misfit + stiffness * warp.ravel())

@@ -3,21 +3,18 @@
 A *pose* is a 4x4 matrix from a grid's millimetres (index × spacing) to the prior's own, whose origin is its centre.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from levelcrf.errors import InputError
-from levelcrf.shape.pose import fit_pose, outline_points
-from levelcrf.shape.template import Template, solid
-from levelcrf.solvers.distance import front_of, signed_distance
-from levelcrf.solvers.lattice import spans
-from levelcrf.stored import Stored, StoredArray
-from levelcrf.volume import Array, Mask, bounding_box
+from levelcrf.core.errors import InputError
+from levelcrf.core.stored import Stored, StoredArray
+from levelcrf.core.volume import Array, Mask, as_3d, bounding_box
+from levelcrf.shape.distance_map import DistanceMap
+from levelcrf.shape.pose import fit_pose, front_points
+from levelcrf.solvers.distance import front_of, signed_distance, spans
 
 MOST_VOXELS = 150_000  # in a learned prior, which is coarsened to fit
 ALIGNMENTS = 2
@@ -63,22 +60,22 @@ class ShapePrior(Stored):
         return self
 
     @property
-    def template(self) -> Template:
-        return Template(self.distance.astype(np.float32, order="C"), self.spacing, self.corner, self.reach)
+    def distance_map(self) -> DistanceMap:
+        return DistanceMap(self.distance.astype(np.float32, order="C"), self.spacing, self.corner, self.reach)
 
     def place(self, body: Mask, spacing: Sequence[float]) -> Array:
         """The starting pose on a new scan, from its outline alone."""
-        centre, size = _moments(*solid(body, spacing))
+        centre, size = _moments(*as_3d(body, spacing))
         return _pose(centre + size * self.place_in_body, (size / self.body_size) ** self.follows_body)
 
 
 def prior_from_mask(mask: Mask, spacing: Sequence[float]) -> tuple[ShapePrior, Array]:
     """A prior of this very shape, and the pose that leaves it where it lies."""
-    mask, spacing = solid(np.asarray(mask, bool), spacing)
+    mask, spacing = as_3d(np.asarray(mask, bool), spacing)
     if not mask.any():
         raise InputError("The layer is empty, so it cannot be a shape prior.")
     centre, size = _moments(mask, spacing)
-    shape = _template_of(mask, spacing, _reach(size, spans(mask.shape, spacing)))
+    shape = _distance_map_of(mask, spacing, _reach(size, spans(mask.shape, spacing)))
     corner = np.subtract(shape.corner, centre).tolist()
     return ShapePrior(distance=shape.distance, spacing=spacing, corner=corner, reach=shape.reach), _pose(centre, 1.0)
 
@@ -108,12 +105,14 @@ def learn_prior(
     )
 
 
-def _mean_shape(cases: Sequence[tuple[Mask, Sequence[float]]], centres: Array, scales: Array, size: Array) -> Template:
+def _mean_shape(
+    cases: Sequence[tuple[Mask, Sequence[float]]], centres: Array, scales: Array, size: Array
+) -> DistanceMap:
     """Align by centre and spread, then by an affine fit of each outline to the mean so far."""
     solid_axes = np.max([mask.shape for mask, _ in cases], axis=0) > 1
     step = np.median([spacing for _, spacing in cases], axis=0)
     reach = _reach(size, step[solid_axes].tolist() or [1.0])
-    labels = [_template_of(mask, spacing, 2 * max(spacing)) for mask, spacing in cases]
+    labels = [_distance_map_of(mask, spacing, 2 * max(spacing)) for mask, spacing in cases]
     ends = np.array(
         [
             (label.corner + np.outer([0, 1], label.distance.shape) * label.spacing - centre) / scale
@@ -125,7 +124,7 @@ def _mean_shape(cases: Sequence[tuple[Mask, Sequence[float]]], centres: Array, s
         step = np.maximum(step, 1.1 * step[solid_axes].min())
     shape = tuple(np.ceil((high - low) / step + 1).astype(int).tolist())
     from_grid = _pose(-low, 1.0)
-    outlines = [outline_points(front_of(mask, spacing), spacing) for mask, spacing in cases]
+    outlines = [front_points(front_of(mask, spacing), spacing) for mask, spacing in cases]
     poses = anchors = [_pose(centre, scale) for centre, scale in zip(centres, scales, strict=True)]
     for alignment in range(ALIGNMENTS + 1):
         votes, volume = np.zeros(shape, np.float32), 0
@@ -136,19 +135,19 @@ def _mean_shape(cases: Sequence[tuple[Mask, Sequence[float]]], centres: Array, s
         # Cut at one half, a thin ring would vanish. Cut where the mean has the labels' mean volume.
         level = np.sort(votes, axis=None)[-max(volume // len(labels), 1)]
         distance = signed_distance(votes >= level, step.tolist(), reach)
-        mean = Template(distance, tuple(step.tolist()), tuple(low.tolist()), reach)
+        mean = DistanceMap(distance, tuple(step.tolist()), tuple(low.tolist()), reach)
         if alignment < ALIGNMENTS:
             poses = [fit_pose(mean, *fit) for fit in zip(outlines, poses, anchors, strict=True)]
     return mean
 
 
-def _template_of(mask: Mask, spacing: Sequence[float], reach: float) -> Template:
+def _distance_map_of(mask: Mask, spacing: Sequence[float], reach: float) -> DistanceMap:
     """A mask's distance in its grid's millimetres. The shape ends at the image's border."""
     box = bounding_box(mask)
     margin = np.ceil(reach / np.array(spacing) + 1).astype(int) * (np.array(mask.shape) > 1)
     padded = np.pad(mask[box], np.c_[margin, margin])
     corner = ([part.start for part in box] - margin) * spacing
-    return Template(signed_distance(padded, spacing, reach), tuple(spacing), tuple(corner.tolist()), reach)
+    return DistanceMap(signed_distance(padded, spacing, reach), tuple(spacing), tuple(corner.tolist()), reach)
 
 
 def _reach(size: Array, steps: Sequence[float]) -> float:

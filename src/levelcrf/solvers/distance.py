@@ -4,15 +4,23 @@ The solver keeps Φ only on the *front*: the voxels that have a face neighbour o
 Elsewhere it holds infinity with the right sign, and a distance is worked out when something asks for one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from levelcrf.compiled import inlined, kernel
-from levelcrf.solvers.lattice import Index, Lattice, beside, drain, empty_set, include, include_around, lattice, listed
-from levelcrf.volume import Array, Floats, Mask
+from levelcrf.core.jit import borrowed, inlined, kernel
+from levelcrf.core.volume import Array, Floats, Mask
+from levelcrf.solvers._kernels.lattice import (
+    Index,
+    Lattice,
+    beside,
+    drain,
+    empty_set,
+    include,
+    include_around,
+    lattice,
+    listed,
+)
 
 NEAREST = 1e-4  # of a voxel: Φ is never nearer to zero, so that each voxel has a side
 
@@ -79,6 +87,7 @@ def crossings(grid: Lattice, phi: Floats, voxel: Index) -> int:
 @kernel
 def _mend(grid: Lattice, phi: Floats, voxels: Array) -> None:
     """Where sides were set by hand, put the contour half way between those of `voxels` that have no distance."""
+    grid, phi, voxels = borrowed((grid, phi, voxels))
     for voxel in voxels:
         ways = crossings(grid, phi, voxel)
         if not ways:
@@ -166,6 +175,7 @@ def eikonal(a: float, b: float, c: float, spacing: tuple[float, ...], known: flo
 
 @kernel
 def _spread(grid: Lattice, front: Floats, sources: Array, phi: Floats, waiting: Array, voxels: Array) -> None:
+    grid, front, sources, phi, waiting, voxels = borrowed((grid, front, sources, phi, waiting, voxels))
     include_around(grid, waiting, sources)
     count = drain(waiting, voxels)
     while count:
@@ -182,3 +192,8 @@ def _spread(grid: Lattice, front: Floats, sources: Array, phi: Floats, waiting: 
                     other = beside(grid, voxel, way)
                     include(waiting, other, abs(phi[other]) > distance)
         count = drain(waiting, voxels)
+
+
+def spans(shape: Sequence[int], spacing: Sequence[float]) -> list[float]:
+    """The spacing of the axes that a contour can move along."""
+    return [step for size, step in zip(shape, spacing, strict=True) if size > 1] or [min(spacing)]

@@ -1,18 +1,16 @@
 """The exact minimum of the discrete CRF (Eq. 7), by a minimum cut."""
 
-from __future__ import annotations
-
 import maxflow
 import numpy as np
 
-from levelcrf.aside import holding_the_lock
-from levelcrf.compiled import inlined, kernel
-from levelcrf.energy import Energy, Regions
-from levelcrf.solvers.decided import decide
+from levelcrf.core.child_process import call_off_gil
+from levelcrf.core.energy import Energy, Regions
+from levelcrf.core.jit import borrowed, inlined, kernel
+from levelcrf.core.volume import Array, Floats, Mask
+from levelcrf.solvers._kernels.lattice import Faces, Index, Lattice, beside, face_cost, faces_of, flat, lattice, listed
+from levelcrf.solvers._kernels.persistency import decide
 from levelcrf.solvers.distance import front_of
-from levelcrf.solvers.lattice import Faces, Index, Lattice, beside, face_cost, faces_of, flat, lattice, listed
 from levelcrf.solvers.state import State
-from levelcrf.volume import Array, Floats, Mask
 
 
 def graph_cut(energy: Energy) -> State:
@@ -38,7 +36,7 @@ def _cut_voxels(energy: Energy) -> Mask:
     gains, pairs, costs = np.empty(voxels.size), np.empty((3 * voxels.size, 2), np.uint32), np.empty(3 * voxels.size)
     links = _link(grid, node, faces, decided, voxels, number, gains, pairs, costs)
     mask = decided > 0
-    mask[voxels] = holding_the_lock(_minimum_cut, gains, pairs[:links], costs[:links])
+    mask[voxels] = call_off_gil(_minimum_cut, gains, pairs[:links], costs[:links])
     return mask.reshape(energy.node.shape)
 
 
@@ -81,6 +79,7 @@ def _balance(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxel: I
 @kernel
 def _fold(grid: Lattice, node: Floats, faces: Faces, decided: Array, voxels: Array, stack: Array) -> None:
     """Decide all that can be. Each voxel is looked at once, and again when a neighbour has been decided."""
+    grid, node, faces, decided, voxels, stack = borrowed((grid, node, faces, decided, voxels, stack))
     for first in voxels:
         height = _settle(grid, node, faces, decided, first, stack, 0)
         while height:
@@ -117,6 +116,9 @@ def _link(
     costs: Array,
 ) -> int:
     """Fill in the graph of the undecided voxels, and return how many edges it has."""
+    grid, node, faces, decided, voxels, number, gains, pairs, costs = borrowed(
+        (grid, node, faces, decided, voxels, number, gains, pairs, costs)
+    )
     links = 0
     for place, voxel in enumerate(voxels):
         gains[place] = _balance(grid, node, faces, decided, voxel)[0]

@@ -1,23 +1,20 @@
 """The level set of Cobzas and Schmidt (2009), Eq. 8 and 9, as an iterator of states."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
-from levelcrf.energy import Energy
+from levelcrf.core.energy import Energy
+from levelcrf.core.volume import Array, Floats
 from levelcrf.settings import EvolveSettings
-from levelcrf.shape.guide import Guide
-from levelcrf.solvers.decided import decide
-from levelcrf.solvers.distance import band, change_sides, front_of
-from levelcrf.solvers.flow import Field, advance, motion_of, renew_front
-from levelcrf.solvers.lattice import faces_of, flat, include_around, lattice, listed, spans
-from levelcrf.solvers.new_fronts import find_new_fronts
+from levelcrf.solvers._kernels.lattice import faces_of, flat, include_around, lattice, listed
+from levelcrf.solvers._kernels.nucleation import nucleate
+from levelcrf.solvers._kernels.persistency import decide
+from levelcrf.solvers._kernels.sparse_field import Field, advance, motion_of, renew_front
+from levelcrf.solvers.distance import band, change_sides, front_of, spans
 from levelcrf.solvers.scoring import checked_mask
 from levelcrf.solvers.state import State
-from levelcrf.volume import Array, Floats
 
 __all__ = ["band", "converge", "evolve"]
 
@@ -43,18 +40,19 @@ def evolve(energy: Energy, start: Array | State, settings: EvolveSettings | None
     settings = settings or EvolveSettings()
     front = _first_front(energy, start)
     first = start.step if isinstance(start, State) else 0
-    guide = Guide(energy, *((start.placed, start.pose) if isinstance(start, State) else ()))
+    placed, pose = (start.placed, start.pose) if isinstance(start, State) else (None, None)
+    tracker = energy.shape and energy.shape.tracker(energy, placed, pose)
 
     def state(step: int, converged: bool = False) -> State:
-        return State(energy, front, energy.spacing, step, converged, guide.pose, energy.shape)
+        return State(energy, front, energy.spacing, step, converged, tracker.pose if tracker else None, energy.shape)
 
     yield state(first)
-    contour = _Contour(energy, front, guide.node(front))
+    contour = _Contour(energy, front, tracker.node(front) if tracker else energy.node)
     for step in range(first + 1, first + settings.max_steps + 1):
         calm = contour.advance()
         changed = calm and settings.new_fronts and contour.open_fronts()
-        if calm and guide.follow(front):
-            contour.drive(guide.node(front))
+        if calm and tracker and tracker.follow(front):
+            contour.drive(tracker.node(front))
             changed = True
         converged = not contour.moving and not changed
         yield state(step, converged)
@@ -87,7 +85,7 @@ class _Contour:
         self.speed = float(np.sum(np.power(steps, -2.0)) ** -0.5)
         self.stride = max(0.5 * min(steps), float(np.multiply(front.shape, energy.spacing).max()) / STATES_ACROSS)
         self.motion = motion_of(front.reshape(-1))
-        self.awake = (0, 0)  # swift voxels and careful ones
+        self.awake = (0, 0)  # fast voxels and curved ones
         self.most_awake = 0
         self.stirred = 0  # the most awake since the last waking; 0 once calm
         self.searched = False  # whether the mask, as it now is, has been searched for new fronts
@@ -121,7 +119,7 @@ class _Contour:
         """Open the islands and holes that lower the energy, and say whether there were any."""
         if self.searched:
             return False
-        found = find_new_fronts(self.grid, self.field, self.motion.phi, self.spent)
+        found = nucleate(self.grid, self.field, self.motion.phi, self.spent)
         self.searched = True
         if found.size:
             self._wake(change_sides(self.grid, self.motion.phi, found))
@@ -129,7 +127,7 @@ class _Contour:
 
     def _wake(self, voxels: Array) -> None:
         self.motion.turns[voxels] = self.motion.flips[voxels] = 0
-        for listing in (voxels, self.motion.swift[: self.awake[0]], self.motion.careful[: self.awake[1]]):
+        for listing in (voxels, self.motion.fast[: self.awake[0]], self.motion.curved[: self.awake[1]]):
             include_around(self.grid, self.motion.waiting, listing)
         self.awake = renew_front(self.grid, self.field, self.motion)
         self.stirred = sum(self.awake)

@@ -1,14 +1,12 @@
 """One measure of energy for any mask, whichever solver made it."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from levelcrf.compiled import kernel
-from levelcrf.energy import Energy
-from levelcrf.errors import InputError
-from levelcrf.solvers.lattice import Faces, Lattice, beside, face_cost, faces_of, flat, lattice
-from levelcrf.volume import Array, Floats, Mask
+from levelcrf.core.energy import Energy
+from levelcrf.core.errors import InputError
+from levelcrf.core.jit import borrowed, kernel
+from levelcrf.core.volume import Array, Floats, Mask
+from levelcrf.solvers._kernels.lattice import Faces, Lattice, beside, face_cost, faces_of, flat, lattice
 
 
 def score(energy: Energy, mask: Array, pose: Array | None = None) -> dict[str, float]:
@@ -31,6 +29,7 @@ def checked_mask(energy: Energy, mask: Array) -> Mask:
 
 @kernel
 def _sums(grid: Lattice, node: Floats, faces: Faces, mask: Mask) -> tuple[float, float]:
+    grid, node, faces, mask = borrowed((grid, node, faces, mask))
     inside = boundary = 0.0
     for index in range(mask.size):
         if mask[index]:

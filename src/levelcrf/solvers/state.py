@@ -7,11 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from levelcrf.energy import Energy
-from levelcrf.shape.term import ShapeTerm
+from levelcrf.core.energy import Energy, ShapeTerm
+from levelcrf.core.volume import Array, Floats, Mask
 from levelcrf.solvers.distance import band, spread
 from levelcrf.solvers.scoring import score
-from levelcrf.volume import Array, Floats, Mask
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,11 @@
 """The states of a run, kept small, to scrub through and to go on from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from levelcrf.core.volume import Array, Floats
 from levelcrf.solvers.state import State
-from levelcrf.volume import Array, Floats
 
 OVERHEAD = 2000  # bytes of Python objects for each state, generously
 

@@ -1,1 +1,1 @@
-"""Scores, cross-validation, measurements, reports and cohorts."""
+"""Cross-validation and sweeps, with their tables and plots."""

@@ -1,28 +1,24 @@
 """Cross-validation by patient, with several methods side by side."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from levelcrf.case import Case, Dataset, Entry, folds_by_patient
-from levelcrf.errors import InputError
+from levelcrf.batch.cohort import loaded, run_cohort
+from levelcrf.core import metrics
+from levelcrf.core.case import Case, Dataset, Entry, folds_by_patient
+from levelcrf.core.errors import InputError
+from levelcrf.core.parallel import Progress, part, quiet
+from levelcrf.core.volume import Array
 from levelcrf.io.channels import match_channels
-from levelcrf.models.frame import target_of
 from levelcrf.models.model import Model
-from levelcrf.models.training import structures_of, train
-from levelcrf.presets import train_settings
-from levelcrf.scene import Scene
-from levelcrf.segmentation import Segmentation
-from levelcrf.settings import EvolveSettings, Kind, Solver, TrainSettings
-from levelcrf.study import metrics
-from levelcrf.study.cohort import loaded, run_cohort
+from levelcrf.models.prediction import Prediction, Segmentation
+from levelcrf.preprocessing.labels import target_of
+from levelcrf.settings import EvolveSettings, Kind, Solver, TrainSettings, train_settings
 from levelcrf.study.scores import Evaluation, Score
-from levelcrf.volume import Array
-from levelcrf.work import Progress, part, quiet
+from levelcrf.training.train import structures_of, train
 
 
 @dataclass(frozen=True)
@@ -44,11 +40,13 @@ class Method:
     smoothness: float = 1.0
     new_fronts: bool = True
 
-    def solve(self, scene: Scene) -> Segmentation:
-        for index, structure in enumerate(scene.structures):
+    def solve(self, prediction: Prediction) -> Segmentation:
+        for index, structure in enumerate(prediction.structures):
             tuning = structure.tuning
-            scene = scene.tuned(index, tuning.changed(beta=self.beta, smoothness=tuning.smoothness * self.smoothness))
-        return scene.solve(self.solver, settings=EvolveSettings(new_fronts=self.new_fronts))
+            prediction = prediction.tuned(
+                index, tuning.changed(beta=self.beta, smoothness=tuning.smoothness * self.smoothness)
+            )
+        return prediction.solve(self.solver, settings=EvolveSettings(new_fronts=self.new_fronts))
 
 
 LEVEL_SET = Method("level set")
@@ -92,12 +90,12 @@ def evaluate(
     scores: list[Score] = []
     notes: list[str] = []
     warnings = [f"There are only {len(parts)} patients, so there are {len(parts)} folds."] if len(parts) < folds else []
-    lessons = [
-        _Lesson(f"Fold {fold}", [e for i, e in enumerate(entries) if i not in held], choices | {"kind": kind})
+    jobs = [
+        _FoldJob(f"Fold {fold}", [e for i, e in enumerate(entries) if i not in held], choices | {"kind": kind})
         for fold, held in enumerate(parts, 1)
         for kind in kinds
     ]
-    learned = _learn(lessons, part(progress, 0.05, 0.8), scheduler)
+    learned = _learn(jobs, part(progress, 0.05, 0.8), scheduler)
     models = (model for model, _ in learned)
     notes += sorted(note for _, some in learned for note in some)
     for fold, held in enumerate(parts, 1):
@@ -137,7 +135,7 @@ def _channels(entry: Entry, usual: tuple[str, ...] = ()) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _FoldJob:
     name: str
     entries: list[Entry]
     choices: dict[str, Any]
@@ -152,11 +150,11 @@ class _Lesson:
         return train(self.entries, progress=named, notify=notes.append, **self.choices), notes
 
 
-def _learn(lessons: Sequence[_Lesson], progress: Progress, scheduler: str | None) -> list[tuple[Model, list[str]]]:
+def _learn(jobs: Sequence[_FoldJob], progress: Progress, scheduler: str | None) -> list[tuple[Model, list[str]]]:
     if scheduler is None:  # one training fills this machine's cores
-        share = 1 / len(lessons)
-        return [lesson.learn(part(progress, n * share, (n + 1) * share)) for n, lesson in enumerate(lessons)]
-    outcomes = run_cohort(_Lesson.learn, lessons, progress, "Training", scheduler)
+        share = 1 / len(jobs)
+        return [job.learn(part(progress, n * share, (n + 1) * share)) for n, job in enumerate(jobs)]
+    outcomes = run_cohort(_FoldJob.learn, jobs, progress, "Training", scheduler)
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         raise InputError(errors[0])
     return [outcome.result for outcome in outcomes if outcome.result]
@@ -167,12 +165,12 @@ def _score(
 ) -> Evaluation:
     with loaded(entry) as case:
         case = replace(case, patient=entry.patient)
-        scenes = {kind: model.prepare(case) for kind, model in models.items()}
-        first = next(iter(scenes.values()))
+        predictions = {kind: model.prepare(case) for kind, model in models.items()}
+        first = next(iter(predictions.values()))
         truth = target_of(case, first.structures, settings.stretch)
         scores = []
         for method in methods:
-            found = method.solve(scenes[method.kind or settings.kind]).labels.data
+            found = method.solve(predictions[method.kind or settings.kind]).labels.data
             scores += [
                 Score(case.name, case.patient, fold, s.name, method.name, *_measure(case, found == s.label, truth, k))
                 for k, s in enumerate(first.structures, 1)
@@ -182,11 +180,10 @@ def _score(
 
 def _measure(case: Case, found: Array, target: Array, k: int) -> tuple[float, float, float | None, str, float | None]:
     known, truth = target >= 0, target == k
-    found = found & known
     return (
-        metrics.dice(found, truth),
-        metrics.jaccard(found, truth),
+        metrics.dice(found, truth, known),
+        metrics.jaccard(found, truth, known),
         metrics.hd95(found, truth, case.grid.spacing, known),
         "mm" if case.grid.measured else "pixels",
-        metrics.volume_error(found, truth),
+        metrics.volume_error(found, truth, known),
     )

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
+from levelcrf.core.volume import Volume
 from levelcrf.io.atomic import atomic
 from levelcrf.study.colours import METHOD_COLOURS, TRUTH_COLOUR
 from levelcrf.study.scores import Evaluation, best_jaccard
-from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
-    from levelcrf.scene import Scene
+    from levelcrf.models.prediction import Prediction
     from levelcrf.solvers.timeline import Timeline
 
 _MARKERS = "os^Dv<>P"  # so that methods differ in grey print too
@@ -54,15 +54,15 @@ def scores_figure(evaluation: Evaluation, width: float = 8, height: float = 4.2,
     return figure
 
 
-def evolution_figure(scene: Scene, states: Timeline) -> Figure:
+def evolution_figure(prediction: Prediction, states: Timeline) -> Figure:
     """The contour at four moments, on the slice where it ends up largest, with the labels on the last."""
-    case = scene.case.upright()
+    case = prediction.case.upright()
     final = states[-1].mask
     level = int(final.sum(axis=(1, 2)).argmax())
-    index = round(float((scene.grid.to(case.grid) @ [level, 0, 0, 1])[0]))
+    index = round(float((prediction.grid.to(case.grid) @ [level, 0, 0, 1])[0]))
     plane = case.axial_slice(min(index, case.grid.shape[0] - 1))
     image = next(iter(plane.channels.values()))[0]
-    body = Volume(scene.scan.body, scene.grid).on(plane.grid, labels=True, fill=0).data[0]
+    body = Volume(prediction.scan.body, prediction.grid).resample_to(plane.grid, labels=True, fill=0).data[0]
     low, high = np.nanpercentile(image[body], [2, 99.5])
 
     # Evenly spaced in how far the contour has come, since it slows as it settles.
@@ -73,7 +73,7 @@ def evolution_figure(scene: Scene, states: Timeline) -> Figure:
     figure = Figure((12, 0.8 + 3 * aspect * image.shape[0] / image.shape[1]), layout="constrained")
     for axes, moment in zip(figure.subplots(1, 4), moments, strict=True):
         axes.imshow(image, cmap="gray", vmin=low - (high - low) / 5, vmax=high, aspect=aspect, interpolation="bilinear")
-        phi = Volume(states[moment].phi, scene.grid).on(plane.grid, fill=-1).data[0]
+        phi = Volume(states[moment].phi, prediction.grid).resample_to(plane.grid, fill=-1).data[0]
         axes.contour(phi, [0], colors=METHOD_COLOURS["level set"], linewidths=1.8)
         axes.set_title(f"Step {states[moment].step}")
         axes.set_axis_off()

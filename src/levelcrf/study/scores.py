@@ -1,7 +1,5 @@
 """The results of an evaluation, as tables and files."""
 
-from __future__ import annotations
-
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -9,9 +7,9 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from levelcrf.errors import InputError
-from levelcrf.study.ledger import is_foreign, own_file, receipt_of
-from levelcrf.study.tables import write_csv
+from levelcrf.core.errors import InputError
+from levelcrf.io.receipts import is_foreign, own_file, receipt_of
+from levelcrf.io.tables import write_csv
 
 FILES = ("scores.csv", "summary.csv", "scores.png")
 FALSE_FINDINGS = "False findings"

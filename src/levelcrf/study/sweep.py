@@ -1,36 +1,27 @@
 """Trying a grid of shape weights and smoothnesses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from levelcrf.case import Entry, folds_by_patient
-from levelcrf.errors import InputError
-from levelcrf.models.balance import BETAS
-from levelcrf.models.frame import target_of
+from levelcrf.core.case import Entry, folds_by_patient
+from levelcrf.core.errors import InputError
+from levelcrf.core.metrics import dice
+from levelcrf.core.parallel import Progress, in_parallel, part, quiet
+from levelcrf.core.volume import Array, Mask
 from levelcrf.models.model import Model
-from levelcrf.models.training import train
-from levelcrf.scene import Scene
-from levelcrf.settings import EvolveSettings, Tuning
-from levelcrf.solvers.level_set import converge
-from levelcrf.study.metrics import dice
-from levelcrf.volume import Array, Mask
-from levelcrf.work import Progress, in_parallel, part, quiet
+from levelcrf.models.prediction import Prediction
+from levelcrf.models.structure import Structure
+from levelcrf.preprocessing.labels import target_of
+from levelcrf.settings import EvolveSettings
+from levelcrf.solvers.state import State
+from levelcrf.training.train import train
+from levelcrf.training.tuning import BETAS, Trial
 
 SMOOTHNESSES = (0.25, 0.5, 1.0, 2.0, 4.0)
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """A scene, where on its working grid the contour starts, and the truth as `target_of` gives it."""
-
-    scene: Scene
-    start: Mask
-    target: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +34,9 @@ class Sweep:
     scored: bool
 
 
-def ladders(scene: Scene, index: int, both: bool) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def grids(prediction: Prediction, index: int, both: bool) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The β and smoothness values worth trying. With no prior, only smoothness is left to vary."""
-    shape, tuning = scene.evidence[index].shape, scene.structures[index].tuning
+    shape, tuning = prediction.potentials[index].shape, prediction.structures[index].tuning
     if shape is None:
         return (0.0,), SMOOTHNESSES
     return BETAS[shape.form], SMOOTHNESSES if both else (tuning.smoothness,)
@@ -54,22 +45,33 @@ def ladders(scene: Scene, index: int, both: bool) -> tuple[tuple[float, ...], tu
 def sweep(
     trials: Callable[[Progress], Iterator[Trial]],
     count: int,
-    index: int,
-    tuning: Tuning,
+    structure: Structure,
     values: tuple[tuple[float, ...], tuple[float, ...]],
     settings: EvolveSettings,
     progress: Progress = quiet,
 ) -> Sweep:
-    """Solve one structure afresh for each pair of `values`, in each of `count` trials. The bias is `tuning`'s."""
+    """Solve a structure afresh for each pair of `values`, in each of `count` trials. Its bias stays."""
     betas, smoothnesses = values
-    tunings = [tuning.changed(beta=beta, smoothness=smoothness) for smoothness, beta in product(smoothnesses, betas)]
+    tunings = [structure.tuning.changed(beta=beta, smoothness=smooth) for smooth, beta in product(smoothnesses, betas)]
     tables: list[list[float]] = []
     scored = True
     for trial in trials(lambda _, message: progress(len(tables) / count, message)):
         share = part(progress, len(tables) / count, (len(tables) + 1) / count)
-        tables.append(_measures(trial, index, tunings, settings, share))
-        scored &= trial.target is not None
+        score = partial(trial.score, edge_scale=structure.edge_scale, settings=settings)
+        tables.append(in_parallel(score, tunings, share, "Trying settings"))
+        scored &= trial.truth is not None
     return Sweep(betas, smoothnesses, np.mean(tables, axis=0).reshape(len(smoothnesses), len(betas)), scored)
+
+
+def trial_of(prediction: Prediction, index: int, start: Mask, target: Array | None) -> Trial:
+    """It is measured on the case's own grid: by Dice, or with no `target` by the voxels inside."""
+    alone = replace(prediction, structures=(prediction.structures[index],), potentials=(prediction.potentials[index],))
+
+    def measure(end: State) -> float:
+        found = alone.segmentation([end.phi]).labels.data > 0
+        return float(np.count_nonzero(found)) if target is None else dice(found, target == index + 1, target >= 0)
+
+    return Trial(prediction.scan, alone.potentials[0], start, measure, None if target is None else target == index + 1)
 
 
 def unseen_trials(model: Model, entries: Sequence[Entry], index: int, progress: Progress) -> Iterator[Trial]:
@@ -79,8 +81,10 @@ def unseen_trials(model: Model, entries: Sequence[Entry], index: int, progress: 
         case = entry.load()
         if case.labels is None:
             raise InputError(f"{entry.name}: a validation case needs labels.")
-        scene = model.prepare(case)
-        yield Trial(scene, scene.start(index), target_of(case, model.structures, model.settings.stretch))
+        prediction = model.prepare(case)
+        yield trial_of(
+            prediction, index, prediction.start(index), target_of(case, model.structures, model.settings.stretch)
+        )
 
 
 def held_out_trials(model: Model, entries: Sequence[Entry], index: int, progress: Progress) -> Iterator[Trial]:
@@ -92,18 +96,3 @@ def held_out_trials(model: Model, entries: Sequence[Entry], index: int, progress
         rest = [entry for place, entry in enumerate(entries) if place not in fold]
         blind = train(rest, progress=progress, notify=lambda _: None, **dict(model.settings))
         yield from unseen_trials(blind, [entries[place] for place in fold], index, progress)
-
-
-def _measures(
-    trial: Trial, index: int, tunings: Sequence[Tuning], settings: EvolveSettings, progress: Progress
-) -> list[float]:
-    scene, target = trial.scene, trial.target
-    alone = replace(scene, structures=scene.structures[index : index + 1], evidence=scene.evidence[index : index + 1])
-
-    def measure(tuning: Tuning) -> float:
-        tuned = alone.tuned(0, tuning)
-        state = converge(tuned.energy(), trial.start, settings)
-        found = tuned.segmentation([state.phi]).labels.data == alone.structures[0].label
-        return float(np.count_nonzero(found)) if target is None else dice(found & (target >= 0), target == index + 1)
-
-    return in_parallel(measure, tunings, progress, f"Trying settings on {scene.case.name}")

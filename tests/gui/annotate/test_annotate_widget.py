@@ -10,15 +10,15 @@ from scipy import ndimage
 
 from levelcrf import load_dataset, load_model, train
 from levelcrf.annotate.project import Project
-from levelcrf.annotate.records import Part
-from levelcrf.case import Case
-from levelcrf.gui import layers
-from levelcrf.gui.annotate.easel import DOUBT, RESULT
+from levelcrf.core.case import Case
+from levelcrf.core.metrics import dice
+from levelcrf.core.volume import Grid, Volume
+from levelcrf.gui.annotate.controller import DOUBT, RESULT
 from levelcrf.gui.annotate.widget import AnnotateWidget
-from levelcrf.gui.geometry import go_to
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.geometry import go_to
 from levelcrf.io.images import write_image
-from levelcrf.study.metrics import dice
-from levelcrf.volume import Grid, Volume
+from levelcrf.io.layouts.project import Part
 
 GRID = Grid.regular((12, 40, 40), (2, 1, 1))
 TRUTH = np.linalg.norm((np.indices(GRID.shape).T - (6, 18, 22)) * (2, 1, 1), axis=-1).T < 8
@@ -44,8 +44,8 @@ def widget(dock, settle, choose_path, tmp_path):
 @pytest.fixture
 def stroke(widget, settle):
     def paint(tool="inside", at=(6, 18, 22)):
-        widget.easel.tools.use(tool)
-        layer = widget.easel.tools.layer
+        widget.controller.tools.use(tool)
+        layer = widget.controller.tools.layer
         layer.brush_size = 7
         layer.paint(at, layer.selected_label)
         settle(widget)
@@ -60,9 +60,9 @@ def shown(widget):
 def test_a_stroke_is_answered_saved_and_undone(widget, stroke, settle):
     stroke()
     assert dice(shown(widget), TRUTH) > 0.8
-    assert load_dataset(widget.project.folder)[0].known.sum() == np.count_nonzero(widget.easel.tools.strokes)
-    assert widget.viewer.layers.selection.active is widget.easel.tools.layer
-    widget.easel.tools.layer.undo()
+    assert load_dataset(widget.project.folder)[0].known.sum() == np.count_nonzero(widget.controller.tools.strokes)
+    assert widget.viewer.layers.selection.active is widget.controller.tools.layer
+    widget.controller.tools.layer.undo()
     settle(widget)
     assert not shown(widget).any()
     assert Project(widget.project.folder).state("s0") == ""
@@ -75,23 +75,23 @@ def test_a_complete_slice_takes_the_contour_and_leaves_the_doubt_elsewhere(widge
     widget.complete_button.click()
     widget.doubt.click()
     settle(widget)
-    assert np.array_equal(widget.easel.tools.strokes[7], np.where(contour, 1, 255))
+    assert np.array_equal(widget.controller.tools.strokes[7], np.where(contour, 1, 255))
     doubt = layers.find(widget.viewer, DOUBT).data
     assert not doubt[7].any()
     widget.slice_button.click()
     assert doubt[widget.viewer.dims.current_step[0]].any()
-    widget.easel.tools.layer.undo()
+    widget.controller.tools.layer.undo()
     settle(widget)
-    assert not widget.easel.tools.strokes[7].any()
+    assert not widget.controller.tools.strokes[7].any()
 
 
 def test_work_comes_back_after_closing_straight_after_a_stroke(widget, dock, settle):
-    widget.easel.tools.layer.paint((6, 18, 22), 1)
+    widget.controller.tools.layer.paint((6, 18, 22), 1)
     widget.tasks.close()
     again = dock(AnnotateWidget)
     again.open_project(widget.project.folder)
     settle(again)
-    assert again.easel.tools.strokes[6, 18, 22] == 1
+    assert again.controller.tools.strokes[6, 18, 22] == 1
 
 
 def test_the_loop_opens_the_next_scan_already_segmented(widget, stroke, settle, monkeypatch):
@@ -99,7 +99,7 @@ def test_the_loop_opens_the_next_scan_already_segmented(widget, stroke, settle, 
     stroke()
     widget.loop_button.click()
     settle(widget)
-    assert widget.easel.sheet.case.name != "s0"
+    assert widget.controller.annotation.case.name != "s0"
     assert dice(shown(widget), TRUTH) > 0.8
     assert widget.workspace.model.fingerprint == load_model(widget.project.model_path).fingerprint
     stroke("outside", (6, 18, 28))
@@ -118,7 +118,7 @@ def test_an_imported_mask_loses_an_island_to_one_click_and_is_exported(widget, s
     widget.start_button.from_file(tmp_path / "old.nii")
     settle(widget)
     assert ndimage.label(shown(widget))[1] == 2
-    widget.easel.tools.remove_island((1, 34, 4))
+    widget.controller.tools.remove_island((1, 34, 4))
     widget.accept_button.click()
     settle(widget)
     assert widget.table.texts()[0] == ["s0", "imported and corrected"]
@@ -131,7 +131,7 @@ def test_an_imported_mask_loses_an_island_to_one_click_and_is_exported(widget, s
 def test_a_second_structure_gets_a_brush(widget, stroke, answer, settle):
     answer(lambda dialog: dialog.findChild(QLineEdit).setText("<b>rim</b>"))
     widget.structures.add_button.click()
-    widget.easel.tools.structure.setCurrentIndex(1)
+    widget.controller.tools.structure.setCurrentIndex(1)
     stroke()
     assert dice(shown(widget) == 2, TRUTH) > 0.8
     assert Project(widget.project.folder).choices()["structures"] == {"object": (1,), "<b>rim</b>": (2,)}
@@ -148,7 +148,7 @@ def test_a_full_disk_is_reported_and_the_strokes_outlive_a_change_of_scan(widget
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("levelcrf.gui.annotate.easel.RETRY_MS", 200)
+    monkeypatch.setattr("levelcrf.gui.annotate.controller.RETRY_MS", 200)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         stroke()

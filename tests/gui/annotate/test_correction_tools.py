@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from levelcrf.case import Case
-from levelcrf.gui import layers
-from levelcrf.gui.corrections import CorrectionTools
-from levelcrf.scene import BACKGROUND
-from levelcrf.structure import Structure
-from levelcrf.volume import Volume
+from levelcrf.core.case import Case
+from levelcrf.core.volume import Volume
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.scribble_tools import CorrectionTools
+from levelcrf.models.prediction import BACKGROUND
+from levelcrf.models.structure import Structure
 
 STRUCTURES = [Structure(name="core", label=4), Structure(name="oedema", label=2, colour="#56b4e9")]
 

@@ -6,14 +6,14 @@ import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractButton, QLabel
 
-from levelcrf.gui.geometry import go_to, slice_in_view
-from levelcrf.gui.layers import channel_layers, show_case
+from levelcrf.gui.common.geometry import go_to, slice_in_view
+from levelcrf.gui.common.layers import channel_layers, show_case
 from levelcrf.gui.review.widget import ReviewWidget
 from levelcrf.io.dataset import load_dataset
 from levelcrf.io.masks import read_mask
+from levelcrf.review.store import usual_folder
 from levelcrf.settings import Tuning
-from levelcrf.study.review.store import usual_folder
-from tests.files.twins import dicom, dicom_slices, nifti, reordered
+from tests.io.twins import dicom, dicom_slices, nifti, reordered
 from tests.review import scans
 
 CORNER = (np.zeros(40, int), *np.indices((5, 8)).reshape(2, -1) + 15)  # 0.225 mL on the lowest slice
@@ -79,7 +79,7 @@ def test_each_plane_shows_the_right_front_top_ball_where_its_marks_say(window, q
         outline = np.argwhere(screen[..., 0].astype(int) - screen[..., 2] > 100)  # the muscle's orange
         assert marks(window) == letters
         assert (outline.mean(axis=0) < np.divide(screen.shape[:2], 2)).all()
-    window.scene.camera.orientation2d = ("down", "left")
+    window.prediction.camera.orientation2d = ("down", "left")
     assert marks(window) == "LRAP"
     window.dims.transpose()
     assert marks(window) == "APRL"
@@ -102,13 +102,13 @@ def test_the_numbers_follow_the_brush_and_undo(start, qtbot, settle):
 def test_paint_that_is_no_structure_is_taken_back(start, notices):
     panel = start()
     panel.editor.layer.data_setitem(CORNER, 5)
-    assert not panel.desk.settled().review.edited
+    assert not panel.controller.settled().review.edited
     assert "Label 5" in notices[-1]
 
 
 def test_work_survives_closing_at_once_and_another_model_does_not_inherit_it(start, qtbot, settle, answer, tmp_path):
     panel = start()
-    first = panel.desk.name
+    first = panel.controller.name
     panel.cases.accept.click()
     panel.cases.next.click()
     settle(panel)
@@ -119,18 +119,18 @@ def test_work_survives_closing_at_once_and_another_model_does_not_inherit_it(sta
     panel.tasks.close()
 
     again = start(tmp_path / "scans")
-    assert (statuses(again), again.desk.name) == (["accepted", "flagged, edited"], first)
+    assert (statuses(again), again.controller.name) == (["accepted", "flagged, edited"], first)
     again.cases.next.click()
     settle(again)
     assert again.cases.note.text() == "<b>Look</b>"
     assert np.array_equal(again.editor.layer.data, painted)
-    second = again.desk.name
+    second = again.controller.name
 
     again.workspace.model = scans.model().with_tuning(0, Tuning(bias=0.1))
     assert (statuses(again), again.editor.layer) == ([], None)
     again.start_button.click()
     settle(again)
-    again.desk.open(second)
+    again.controller.open(second)
     settle(again)
     assert statuses(again) == ["to review"] * 2
     assert "earlier review" in again.cases.cautions.text()
@@ -138,27 +138,27 @@ def test_work_survives_closing_at_once_and_another_model_does_not_inherit_it(sta
     again.editor.earlier_button.click()
     assert np.array_equal(again.editor.layer.data, painted)
     again.editor.reset_button.click()
-    assert not again.desk.review.edited
+    assert not again.controller.review.edited
 
 
 def test_an_edit_is_kept_when_another_widget_shows_another_scan(start, viewer, settle, tmp_path):
     panel = start()
-    entry = next(entry for entry in panel.workspace.entries if entry.name == panel.desk.name)
+    entry = next(entry for entry in panel.workspace.entries if entry.name == panel.controller.name)
     panel.editor.layer.data_setitem(CORNER, 1)
     show_case(viewer, scans.case(4))
     settle(panel)
-    assert panel.desk.chart is None
+    assert panel.controller.open_case is None
     assert scans.reopened(entry.load())[0].labels.data[CORNER].all()
 
 
 def test_a_stroke_mends_the_outline_even_if_the_case_is_left_at_once(start, settle, notices):
     panel = start()
-    name, before = panel.desk.name, number(panel)
+    name, before = panel.controller.name, number(panel)
     panel.editor.layer.data_setitem(CORNER, 2)
-    panel.editor.tools.remove_island(panel.desk.chart.focus.tolist())
+    panel.editor.tools.remove_island(panel.controller.open_case.focus.tolist())
     panel.cases.accept.click()
     assert "still following" in notices[-1]
-    panel.desk.open(name)
+    panel.controller.open(name)
     settle(panel)
     assert number(panel) < before / 20
     assert (panel.editor.layer.data[CORNER] == 2).all()
@@ -169,7 +169,7 @@ def test_a_stroke_mends_the_outline_even_if_the_case_is_left_at_once(start, sett
 
 def test_keys_step_and_accept(start, qtbot, settle):
     panel = start()
-    first = panel.desk.name
+    first = panel.controller.name
     panel.activateWindow()
     qtbot.waitUntil(panel.isActiveWindow)
     qtbot.keyClick(panel, Qt.Key.Key_PageDown)
@@ -177,7 +177,7 @@ def test_keys_step_and_accept(start, qtbot, settle):
     qtbot.keyClick(panel, Qt.Key.Key_Return, Qt.KeyboardModifier.ControlModifier)
     qtbot.keyClick(panel, Qt.Key.Key_PageUp)
     settle(panel)
-    assert (statuses(panel), panel.desk.name) == (["to review", "accepted"], first)
+    assert (statuses(panel), panel.controller.name) == (["to review", "accepted"], first)
 
 
 def test_a_model_of_slices_measures_the_one_that_is_picked(start, viewer, settle, qtbot):
@@ -238,20 +238,20 @@ def test_a_height_is_read_aloud_as_it_is_typed(start, settle, qtbot):
     numbers, heights = panel.numbers, []
     for key in "1.8":
         qtbot.keyClicks(numbers.patient_height, key)
-        heights.append(panel.desk.review.height)
+        heights.append(panel.controller.review.height)
     assert (heights, numbers.height_read.text()) == ([None, None, 180], "The height is taken as 180 cm.")
     numbers.patient_height.selectAll()
     qtbot.keyClicks(numbers.patient_height, "69")
     settle(panel)
-    assert (panel.desk.review.height, "No height is used" in numbers.height_problem.text()) == (None, True)
+    assert (panel.controller.review.height, "No height is used" in numbers.height_problem.text()) == (None, True)
 
 
 def test_a_decision_from_another_window_is_shown_and_kept(start, settle, qtbot, notices):
     panel = start()
-    chart, other = scans.reopened(panel.desk.chart.given)
-    other.record(panel.desk.name, chart.review.but(status="accepted"))
+    open_case, other = scans.reopened(panel.controller.open_case.given)
+    other.record(panel.controller.name, open_case.review.but(status="accepted"))
     other.store.flush()
     qtbot.keyClicks(panel.cases.note, "x")
     settle(panel)
-    assert (panel.desk.review.status, panel.desk.review.note) == ("accepted", "x")
+    assert (panel.controller.review.status, panel.controller.review.note) == ("accepted", "x")
     assert "another window" in notices[-1]

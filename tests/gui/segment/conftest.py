@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from levelcrf import Case, train
-from levelcrf.gui.layers import show_case
+from levelcrf.gui.common.layers import show_case
 
 
 def blobs(seed, shape=(10, 40, 40), spacing=(3.0, 1.5, 1.5)):
@@ -61,7 +61,7 @@ def panel(dock, viewer, model, cases):
     made = dock(SegmentWidget)
     made.workspace.use_model(model, "blobs", cases[:3])
     show_case(viewer, cases[3])
-    made.transport.speed.setCurrentIndex(made.transport.speed.count() - 1)
+    made.playback.speed.setCurrentIndex(made.playback.speed.count() - 1)
     return made
 
 

@@ -9,16 +9,16 @@ from PIL import Image
 from qtpy.QtCore import Qt
 
 from levelcrf import load_model, phantoms
-from levelcrf.gui import layers
-from levelcrf.gui.geometry import go_to
+from levelcrf.core.metrics import dice
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.geometry import go_to
 from levelcrf.gui.segment.widget import SegmentWidget
-from levelcrf.study.metrics import dice
 
 
 @pytest.fixture
 def play(finish):
     def press(panel):
-        panel.transport.play_button.click()
+        panel.playback.play_button.click()
         finish(panel)
         return panel.viewer.layers["level set"].data
 
@@ -40,13 +40,13 @@ def test_clicks_take_the_contour_from_the_outline_to_the_tumour(
         red, green, blue, _ = window.screenshot(flash=False).astype(int).T
         return np.ptp(np.nonzero((abs(red - 230) < 9) & (abs(green - 159) < 9) & (blue < 9))[0])
 
-    panel.transport.reset_button.click()
+    panel.playback.reset_button.click()
     finish(panel)
     around_the_head = line_width()
     sizes = []
     panel.player.moved.connect(lambda: panel.player.frame and sizes.append(panel.player.frame.states[0].volume))
-    panel.transport.speed.setCurrentText("2×")
-    panel.transport.play_button.click()
+    panel.playback.speed.setCurrentText("2×")
+    panel.playback.play_button.click()
     finish(panel)
     assert 0 < line_width() < 0.7 * around_the_head
     assert len(set(sizes)) > 6
@@ -69,16 +69,16 @@ def test_clicks_take_the_contour_from_the_outline_to_the_tumour(
     assert window.layers["level set"].visible
     assert "contour (3D)" not in window.layers
 
-    panel.transport.play_button.click()
+    panel.playback.play_button.click()
     window.window.remove_dock_widget(panel)
-    assert not any([panel.player.playing, panel.tasks.busy(), panel.results.aside.running])
+    assert not any([panel.player.playing, panel.tasks.busy(), panel.results.child.running])
     assert notices == []
     panel.deleteLater()
 
 
 def test_with_nothing_chosen_a_button_says_what_is_missing(dock, model, notices):
     panel = dock(SegmentWidget)
-    panel.transport.play_button.click()
+    panel.playback.play_button.click()
     panel.workspace.model = model
     panel.results.cut_button.click()
     assert notices == ["First train or open a model.", "First open a scan."]
@@ -88,30 +88,32 @@ def test_a_slider_moves_a_resting_contour_and_the_cut_follows(panel, play, finis
     before = play(panel).sum()
     panel.results.cut_button.click()
     finish(panel)
-    monkeypatch.delattr(type(panel.bench.model), "prepare")
-    panel.steering.form.controls["bias"].handle.setValue(150)
+    monkeypatch.delattr(type(panel.controller.model), "prepare")
+    panel.tuning_panel.form.controls["bias"].handle.setValue(150)
     finish(panel)
     assert panel.viewer.layers["level set"].data.sum() > before
-    assert np.array_equal(panel.viewer.layers["graph cut"].data > 0, panel.bench.scene.solve("graph-cut").mask)
-    panel.steering.trained_button.click()
-    assert panel.bench.tuning == panel.bench.model.structures[0].trained
-    assert panel.steering.form.controls["bias"].value == 0
+    assert np.array_equal(
+        panel.viewer.layers["graph cut"].data > 0, panel.controller.prediction.solve("graph-cut").mask
+    )
+    panel.tuning_panel.trained_button.click()
+    assert panel.controller.tuning == panel.controller.model.structures[0].trained
+    assert panel.tuning_panel.form.controls["bias"].value == 0
 
 
 def test_the_timeline_goes_back_and_a_change_there_drops_the_future(panel, play, finish):
     end = play(panel).sum()
     panel.folds["Plots"].expand()
-    panel.transport.timeline.setValue(3)
+    panel.playback.timeline.setValue(3)
     finish(panel)
     assert panel.viewer.layers["level set"].data.sum() > 2 * end
-    assert len(panel.curves.series["Dice"]) == panel.transport.timeline.maximum() + 1 > 8
+    assert len(panel.curves.series["Dice"]) == panel.playback.timeline.maximum() + 1 > 8
     assert not panel.curves.grab().isNull()
-    panel.steering.form.controls["smoothness"].value = 2
+    panel.tuning_panel.form.controls["smoothness"].value = 2
     finish(panel)
-    assert (panel.player.frame.step, panel.transport.timeline.maximum()) == (3, 3)
-    panel.transport.step_button.click()
+    assert (panel.player.frame.step, panel.playback.timeline.maximum()) == (3, 3)
+    panel.playback.step_button.click()
     finish(panel)
-    assert panel.transport.status.text() == "Step 4"
+    assert panel.playback.status.text() == "Step 4"
 
 
 def test_a_painted_start_follows_one_lesion_of_two(panel, play, finish, cases, notices):
@@ -120,8 +122,8 @@ def test_a_painted_start_follows_one_lesion_of_two(panel, play, finish, cases, n
     layers.show_case(panel.viewer, replace(case, channels={"a": twins, "b": cases[4].channels["b"].clip(0, 110)}))
     panel.switch.form.controls["beta"].value = 0
     assert play(panel)[case.labels == 2].mean() > 0.5
-    panel.transport.paint_button.click()
-    panel.transport.play_button.click()
+    panel.playback.paint_button.click()
+    panel.playback.play_button.click()
     finish(panel)
     assert notices == ["Nothing is painted over the scan in the start layer."]
     panel.viewer.layers["start"].paint(np.argwhere(case.labels == 1).mean(axis=0), 1)
@@ -155,26 +157,26 @@ def test_the_prior_can_be_switched_moved_and_replaced(panel, play, finish, cases
 def test_a_probability_layer_stands_in_for_the_nodes(panel, play, finish, cases, notices):
     spacing = cases[3].grid.spacing
     panel.switch.form.controls["beta"].value = 0
-    panel.insides.node.choose(panel.viewer.add_image(cases[3].channels["a"], name="raw", scale=spacing))
+    panel.feature_viewer.node.choose(panel.viewer.add_image(cases[3].channels["a"], name="raw", scale=spacing))
     finish(panel)
     assert "raw: probabilities run from 0 to 1" in notices[0]
-    assert panel.insides.node.layer is None
-    panel.insides.node.choose(panel.viewer.add_image((cases[3].labels == 2) * 1.0, scale=spacing))
+    assert panel.feature_viewer.node.layer is None
+    panel.feature_viewer.node.choose(panel.viewer.add_image((cases[3].labels == 2) * 1.0, scale=spacing))
     finish(panel)
     assert dice(play(panel) > 0, cases[3].labels == 2) > 0.9
 
 
 def test_each_layer_on_request_appears_and_the_probability_follows_the_bias(panel, play, finish):
     play(panel)
-    names = [panel.insides.choice.itemText(place) for place in range(panel.insides.choice.count())]
-    assert names[3:] == list(panel.bench.model.features(panel.bench.scene))
+    names = [panel.feature_viewer.choice.itemText(place) for place in range(panel.feature_viewer.choice.count())]
+    assert names[3:] == list(panel.controller.model.features(panel.controller.prediction))
     for name in names:
-        panel.insides.choice.setCurrentText(name)
-        panel.insides.show_button.click()
+        panel.feature_viewer.choice.setCurrentText(name)
+        panel.feature_viewer.show_button.click()
         finish(panel)
         assert panel.viewer.layers.index(name) < panel.viewer.layers.index("contour")
     before = panel.viewer.layers["probability"].data.mean()
-    panel.steering.form.controls["bias"].value = 2
+    panel.tuning_panel.form.controls["bias"].value = 2
     finish(panel)
     assert panel.viewer.layers["probability"].data.mean() > before
     assert np.array_equal(panel.viewer.layers["Φ"].data, panel.player.frame.phis[0])
@@ -184,18 +186,18 @@ def test_pins_and_active_regions_are_compared(panel, play, finish):
     first = play(panel).copy()
     panel.comparison.pin_button.click()
     panel.comparison.disagree.click()
-    panel.steering.form.controls["bias"].value = 3
+    panel.tuning_panel.form.controls["bias"].value = 3
     finish(panel)
     shown = panel.viewer.layers
     assert np.array_equal(shown["pin 1"].data, first)
     assert np.array_equal(shown["disagreement"].data, first != shown["level set"].data)
     assert shown["disagreement"].data.any()
-    panel.comparison.rival_button.click()
+    panel.comparison.baseline_button.click()
     finish(panel)
     rows = {name: bias for name, _, _, bias, *_ in panel.comparison.table.texts()}
     assert (list(rows), rows["level set"], rows["pin 1"]) == (["level set", "active regions", "pin 1"], "3", "0")
     del shown["pin 1"]
-    assert "pin 1" not in panel.bench.results
+    assert "pin 1" not in panel.controller.results
 
 
 def test_a_click_in_the_sweep_gives_the_score_that_it_shows(panel, finish, qtbot):
@@ -207,16 +209,16 @@ def test_a_click_in_the_sweep_gives_the_score_that_it_shows(panel, finish, qtbot
     assert not chart.grab().isNull()
     qtbot.mouseClick(chart, Qt.MouseButton.LeftButton, pos=chart.cell(1, 4).center().toPoint())
     finish(panel)
-    assert (panel.bench.tuning.smoothness, panel.bench.tuning.beta) == (swept.smoothnesses[1], swept.betas[4])
-    assert panel.results.standings["level set"].dice == swept.values[1, 4]
+    assert (panel.controller.tuning.smoothness, panel.controller.tuning.beta) == (swept.smoothnesses[1], swept.betas[4])
+    assert panel.results.scores["level set"].dice == swept.values[1, 4]
 
 
 def test_a_saved_models_fresh_run_is_its_own_answer(panel, play, finish, choose_path, tmp_path, cases):
     play(panel)
     panel.switch.form.controls["beta"].value = 1.5
-    panel.steering.form.controls["bias"].value = 1
+    panel.tuning_panel.form.controls["bias"].value = 1
     panel.prior.form.controls["right"].value = 8
-    panel.transport.start.box.setCurrentText("Shape prior")
+    panel.playback.start.box.setCurrentText("Shape prior")
     moved = play(panel).copy()
     choose_path(tmp_path / "tuned")
     panel.keep_button.click()
@@ -239,7 +241,7 @@ def test_several_structures_are_steered_one_at_a_time(panel, play, finish, pair_
     assert np.array_equal(before, pair_model.segment(cases[3]).labels.data)
     assert not panel.switch.switch.isEnabled()
     panel.switch.structure.activated.emit(1)
-    panel.steering.form.controls["bias"].value = -10
+    panel.tuning_panel.form.controls["bias"].value = -10
     finish(panel)
     after = panel.viewer.layers["level set"].data
     assert dice(after == 1, before == 1) > 0.98

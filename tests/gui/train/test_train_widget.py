@@ -8,8 +8,8 @@ from qtpy.QtCore import Qt
 import levelcrf
 from levelcrf import phantoms
 from levelcrf.annotate.project import Project
-from levelcrf.annotate.records import Part
 from levelcrf.gui.train.widget import TrainWidget
+from levelcrf.io.layouts.project import Part
 from levelcrf.samples import sample_folder
 
 

@@ -8,12 +8,12 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QLineEdit, QWidget
 
-from levelcrf.annotate.records import Part
-from levelcrf.errors import InputError
-from levelcrf.gui.controls import Table, button, row, stack
-from levelcrf.gui.controls.dialogs import ask
-from levelcrf.gui.corrections import swatch
-from levelcrf.structure import COLOURS
+from levelcrf.core.errors import InputError
+from levelcrf.core.segment import COLOURS
+from levelcrf.gui.common.controls.basics import Table, button, row, stack
+from levelcrf.gui.common.controls.dialogs import ask
+from levelcrf.gui.common.scribble_tools import swatch
+from levelcrf.io.layouts.project import Part
 
 if TYPE_CHECKING:
     from levelcrf.annotate.project import Project

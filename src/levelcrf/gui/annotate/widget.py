@@ -10,49 +10,47 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from qtpy.QtWidgets import QCheckBox, QWidget
 
-from levelcrf.errors import InputError
-from levelcrf.gui.annotate.easel import Easel
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Volume
+from levelcrf.gui.annotate.controller import AnnotateController
 from levelcrf.gui.annotate.starts import StartButton
 from levelcrf.gui.annotate.structures import StructureList
-from levelcrf.gui.controls import (
+from levelcrf.gui.common.controls.basics import (
     Fold,
     Note,
-    OpenButton,
     Panel,
     ProgressRow,
     Table,
-    ask_folder,
     button,
     combo,
     guarded,
     labelled,
     plain_tip,
     row,
-    save_mask,
     stack,
 )
-from levelcrf.gui.controls.dialogs import ask
-from levelcrf.gui.geometry import case_from_layers
-from levelcrf.gui.layers import ready_to_show
-from levelcrf.gui.tasks import inform
+from levelcrf.gui.common.controls.dialogs import ask, ask_folder, save_mask
+from levelcrf.gui.common.controls.pickers import OpenButton
+from levelcrf.gui.common.geometry import case_from_layers
+from levelcrf.gui.common.layers import ready_to_show
+from levelcrf.gui.common.tasks import inform
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.settings import Preset
-from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
-    from levelcrf.annotate.live import Preview
-    from levelcrf.annotate.loop import Sheet
+    from levelcrf.annotate.loop import OpenAnnotation
+    from levelcrf.annotate.preview import Preview
     from levelcrf.annotate.project import Project
-    from levelcrf.case import Entry
+    from levelcrf.core.case import Entry
+    from levelcrf.core.parallel import Progress
     from levelcrf.models.model import Model
-    from levelcrf.work import Progress
 
 
 class AnnotateWidget(Panel):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.project: Project | None = None
-        self.easel = Easel(self)
+        self.controller = AnnotateController(self)
         self.folder = Note("None yet")
         self.project_button = button("Choose…", self._ask_project, "An empty folder for a new project, or an old one.")
         heading = labelled("Project", self.folder, self.project_button)
@@ -62,19 +60,21 @@ class AnnotateWidget(Panel):
         self._training = self._training_part()
         progress = ProgressRow(self.tasks, "project", "open", "features", "start", "train")
         self.add(heading, self._listing, self.hint, self.warning, self._painting, progress, self._training)
-        self.easel.changed.connect(self._refresh)
+        self.controller.changed.connect(self._refresh)
         self._refresh()
 
     def open_project(self, folder: Path) -> None:
         """Open a project, or begin one in an empty folder."""
-        self.easel.tools.flush()
-        unsaved = [sheet for sheet in self.easel.unsaved if sheet.project.folder == folder.absolute()]
+        self.controller.tools.flush()
+        unsaved = [
+            annotation for annotation in self.controller.unsaved if annotation.project.folder == folder.absolute()
+        ]
 
         def read(_: Progress) -> Project:
             from levelcrf.annotate.project import Project
 
-            for sheet in unsaved:
-                sheet.save()
+            for annotation in unsaved:
+                annotation.save()
             return Project.for_work(folder)
 
         self.tasks.run("project", read, self._use_project)
@@ -89,7 +89,7 @@ class AnnotateWidget(Panel):
 
     def open_next(self) -> None:
         """Open the unfinished scan that would teach the most."""
-        project, current = self._opened(), self.easel.sheet.case.name if self.easel.sheet else None
+        project, current = self._opened(), self.controller.annotation.case.name if self.controller.annotation else None
 
         def choose(progress: Progress) -> str | None:
             from levelcrf.annotate.loop import most_useful_case
@@ -100,32 +100,34 @@ class AnnotateWidget(Panel):
 
     def accept(self, then: Callable[[], object] = lambda: None) -> None:
         """Put the preview into the training set."""
-        sheet = self.easel.opened()
+        annotation = self.controller.opened()
 
         def write(preview: Preview) -> None:
-            strokes = sheet.strokes
+            strokes = annotation.strokes
             if preview.labels.any() or ask(
                 self, "Accept an empty mask?", "Training will take all of this scan for background.", {}
             ):
-                self.tasks.run(f"accept {sheet.case.name}", lambda _: sheet.accept(preview.labels, strokes), done)
+                self.tasks.run(
+                    f"accept {annotation.case.name}", lambda _: annotation.accept(preview.labels, strokes), done
+                )
 
         def done(_: None) -> None:
-            if self.easel.sheet is sheet:
-                self.easel.restructure()
-                self.easel.tools.use("inside")
+            if self.controller.annotation is annotation:
+                self.controller.restructure()
+                self.controller.tools.use("inside")
             self._refresh()
             then()
 
-        self.easel.when_current(write)
+        self.controller.when_current(write)
 
     def retrain(self, then: Callable[[], object] = lambda: None) -> None:
-        project, sheet = self._opened(), self.easel.sheet
+        project, annotation = self._opened(), self.controller.annotation
 
         def learn(progress: Progress) -> Model:
             from levelcrf.annotate.loop import retrain
 
-            if sheet is not None:
-                sheet.save()
+            if annotation is not None:
+                annotation.save()
             return retrain(project, progress)
 
         def done(model: Model) -> None:
@@ -142,7 +144,7 @@ class AnnotateWidget(Panel):
         self.add_button = OpenButton(self, self.add_scans, self._add_layers, text="Add scans…")
         self.next_button = button("Most useful scan", self.open_next, "Open the scan that the model is least sure of.")
         self.structures = StructureList()
-        self.structures.changed.connect(self.easel.restructure)
+        self.structures.changed.connect(self.controller.restructure)
         self.structures.changed.connect(self._refresh)
         self.preset = combo(get_args(Preset), "The settings to train with. Generic suits any task that is not listed.")
         self.preset.activated.connect(guarded(self._set_preset))
@@ -150,19 +152,21 @@ class AnnotateWidget(Panel):
         return stack(QWidget(), self.table, row(self.add_button, self.next_button), self.setup)
 
     def _painting_part(self) -> QWidget:
-        easel = self.easel
-        as_painted = partial(easel.complete_slice, as_painted=True)
-        easel.tools.keys |= {"C": easel.complete_slice, "Shift-C": as_painted, "N": easel.go_to_doubt}
+        controller = self.controller
+        as_painted = partial(controller.complete_slice, as_painted=True)
+        controller.tools.keys |= {"C": controller.complete_slice, "Shift-C": as_painted, "N": controller.go_to_doubt}
         self.complete_button = button(
             "Slice is complete",
-            easel.complete_slice,
+            controller.complete_slice,
             "The contour on this slice is right: learn from all of it. Key: C. "
             "With Shift+C only what you painted is inside.",
         )
-        self.slice_button = button("Most useful slice", easel.go_to_doubt, "Go to the most uncertain slice. Key: N.")
+        self.slice_button = button(
+            "Most useful slice", controller.go_to_doubt, "Go to the most uncertain slice. Key: N."
+        )
         self.doubt = QCheckBox("Show uncertainty")
-        self.doubt.toggled.connect(easel.show_doubt)
-        self.start_button = StartButton(self, easel)
+        self.doubt.toggled.connect(controller.show_doubt)
+        self.start_button = StartButton(self, controller)
         self.accept_button = button("Accept", self.accept, "Put this mask into the training set.")
         self.loop_button = button(
             "Accept, train, next",
@@ -172,7 +176,7 @@ class AnnotateWidget(Panel):
         self.save_button = button("Save as…", self._export, "Write a copy of the mask on the grid of the scan's files.")
         return stack(
             QWidget(),
-            easel.tools,
+            controller.tools,
             row(self.complete_button, self.slice_button),
             row(self.doubt, self.start_button),
             row(self.accept_button, self.loop_button, self.save_button),
@@ -201,7 +205,7 @@ class AnnotateWidget(Panel):
     def _use_project(self, project: Project) -> None:
         for key in ("open", "start", "train"):
             self.tasks.cancel(key)
-        self.easel.clear()
+        self.controller.clear()
         self.project = project
         self.structures.use(project)
         self._refresh()
@@ -216,7 +220,7 @@ class AnnotateWidget(Panel):
 
         def done(names: list[str]) -> None:
             self._refresh()
-            if self.project is project and (self.easel.sheet is None or len(names) == 1):
+            if self.project is project and (self.controller.annotation is None or len(names) == 1):
                 self.open_case(names[0])
 
         self.tasks.run("add", lambda _: project.add(entries()), done, failed=self._not_added)
@@ -226,58 +230,58 @@ class AnnotateWidget(Panel):
         self.add_button.failed(error)
 
     def _open(self, choose: Callable[[Progress], str | None]) -> None:
-        project, easel = self._opened(), self.easel
-        easel.tools.flush()
-        unsaved = easel.unsaved
+        project, controller = self._opened(), self.controller
+        controller.tools.flush()
+        unsaved = controller.unsaved
 
-        def read(progress: Progress) -> Sheet | None:
-            from levelcrf.annotate.loop import Sheet
+        def read(progress: Progress) -> OpenAnnotation | None:
+            from levelcrf.annotate.loop import OpenAnnotation
 
             name = choose(progress)
-            for sheet in unsaved:  # it may be the very scan that is read next
-                sheet.save()
+            for annotation in unsaved:  # it may be the very scan that is read next
+                annotation.save()
             if name is None:
                 return None
-            if (shown := easel.sheet) is not None and shown.project is project and shown.case.name == name:
+            if (shown := controller.annotation) is not None and shown.project is project and shown.case.name == name:
                 return shown
-            opened = Sheet.open(project, name, progress)
+            opened = OpenAnnotation.open(project, name, progress)
             ready_to_show(opened.case)
             return opened
 
-        def show(sheet: Sheet | None) -> None:
-            if sheet is None:
+        def show(annotation: OpenAnnotation | None) -> None:
+            if annotation is None:
                 inform("Every other scan of the project is finished.")
-            elif easel.sheet is None or easel.sheet.case.name != sheet.case.name:
+            elif controller.annotation is None or controller.annotation.case.name != annotation.case.name:
                 self.tasks.cancel("start")
-                easel.put(sheet)
+                controller.put(annotation)
             self._refresh()
 
         self.tasks.run("open", read, show)
 
     def _move_on(self) -> None:
         """Training takes a while, and the user may have begun on something meanwhile."""
-        sheet = self.easel.sheet
-        if sheet is not None and sheet.strokes is None:
+        annotation = self.controller.annotation
+        if annotation is not None and annotation.strokes is None:
             self.open_next()
 
     def _export(self) -> None:
-        sheet, structures = self.easel.opened(), self._opened().structures
+        annotation, structures = self.controller.opened(), self._opened().structures
 
         def save(preview: Preview) -> None:
-            ask_where = partial(save_mask, self, Volume(preview.labels, sheet.case.grid), structures=structures)
-            self.tasks.run("export", lambda _: sheet.as_filed(), ask_where)
+            ask_where = partial(save_mask, self, Volume(preview.labels, annotation.case.grid), structures=structures)
+            self.tasks.run("export", lambda _: annotation.as_filed(), ask_where)
 
-        self.easel.when_current(save)
+        self.controller.when_current(save)
 
     def _refresh(self) -> None:
-        project, sheet = self.project, self.easel.sheet
+        project, annotation = self.project, self.controller.annotation
         self._listing.setVisible(project is not None)
-        self._painting.setVisible(sheet is not None)
+        self._painting.setVisible(annotation is not None)
         self._training.setVisible(
             project is not None and any(one.strokes or one.start for one in project.records.values())
         )
         self.hint.say(self._hint())
-        self.warning.say(self.easel.problem, *(sheet.warnings if sheet else ()))
+        self.warning.say(self.controller.problem, *(annotation.warnings if annotation else ()))
         if project is None:
             return
         self.structures.follow()
@@ -289,8 +293,8 @@ class AnnotateWidget(Panel):
         if rows != self.table.texts():
             self.table.fill(rows)
         self.table.setVisible(bool(rows))
-        if sheet is not None:
-            self.table.selectRow(list(project.records).index(sheet.case.name))
+        if annotation is not None:
+            self.table.selectRow(list(project.records).index(annotation.case.name))
         rounds = project.plan.rounds[::-1]
         self.scores.fill(
             [(one.masks, "needs two patients" if one.score is None else f"{one.score:.3f}") for one in rounds]
@@ -298,11 +302,11 @@ class AnnotateWidget(Panel):
         self.scores.setVisible(bool(rounds))
 
     def _hint(self) -> str:
-        sheet = self.easel.sheet
+        annotation = self.controller.annotation
         if self.project is None:
             return "Choose an empty folder for your work, or a project to go on with. All is saved there as you go."
-        if sheet is None:
+        if annotation is None:
             return "Click a scan to open it." if self.project.records else "Add the scans that you want to label."
-        if sheet.start is None and sheet.strokes is None:
+        if annotation.start is None and annotation.strokes is None:
             return "Paint a stroke inside the structure."
         return "Paint on the largest mistake, or accept the mask."

@@ -1,7 +1,5 @@
 """Showing the open case as a radiologist expects: its plane, its window, its sides and its scale."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -9,12 +7,12 @@ import numpy as np
 from napari.components.overlays import TextOverlay
 from qtpy.QtWidgets import QPushButton, QWidget
 
-from levelcrf.gui import layers
-from levelcrf.gui.controls import button, combo, row, stack
-from levelcrf.gui.geometry import go_to
-from levelcrf.gui.review.desk import Desk
-from levelcrf.study.contrast import contrast_limits
-from levelcrf.study.review.viewing import PLANES, WINDOWS, sides, usual_window
+from levelcrf.core.contrast import contrast_limits
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.controls.basics import button, combo, row, stack
+from levelcrf.gui.common.geometry import go_to
+from levelcrf.gui.review.controller import ReviewController
+from levelcrf.review.viewing import PLANES, WINDOWS, sides, usual_window
 
 AUTOMATIC = "Auto"
 EDGES = ("middle_left", "middle_right", "top_center", "bottom_center")
@@ -23,9 +21,9 @@ EDGES = ("middle_left", "middle_right", "top_center", "bottom_center")
 class View(QWidget):
     """The marks follow what is really on screen, also when the user turns the view with napari's own controls."""
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, controller: ReviewController) -> None:
         super().__init__()
-        self._desk, self._viewer = desk, desk.panel.viewer
+        self._controller, self._viewer = controller, controller.panel.viewer
         self._in_use = False
         self.planes = {name: _toggle(name, partial(self.show_plane, name), "") for name in PLANES}
         self.windows = {
@@ -36,47 +34,47 @@ class View(QWidget):
         self.channel = combo(tip="Which of the scan's images is shown.")
         self.channel.activated.connect(lambda _: self._show_channel())
         stack(self, row(*self.planes.values(), self.channel), row(*self.windows.values()))
-        desk.opened.connect(self._open)
-        desk.panel.listen(self._viewer.dims.events.order, self._stand_up)
+        controller.opened.connect(self._open)
+        controller.panel.listen(self._viewer.dims.events.order, self._stand_up)
         for event in (self._viewer.dims.events.ndisplay, self._viewer.scene.camera.events.orientation):
-            desk.panel.listen(event, self._mark)
+            controller.panel.listen(event, self._mark)
 
     def show_plane(self, plane: str) -> None:
         """Look at the finding in one plane."""
-        if (chart := self._desk.chart) is None:
+        if (open_case := self._controller.open_case) is None:
             return
         dims = self._viewer.dims
         extra = dims.ndim - 3
         dims.ndisplay = 2
         dims.order = (*range(extra), *(extra + axis for axis in PLANES[plane]))
         self._stand_up()
-        go_to(self._viewer, chart.case.grid, chart.focus.tolist())
+        go_to(self._viewer, open_case.case.grid, open_case.focus.tolist())
         self._viewer.fit_to_view(layers=layers.channel_layers(self._viewer) or None, margin=0.1)
 
     def set_window(self, window: str) -> None:
-        if (chart := self._desk.chart) is None:
+        if (open_case := self._controller.open_case) is None:
             return
         name = self.channel.currentText()
         if (layer := self._image(name)) is not None:
-            layer.contrast_limits = WINDOWS.get(window) or contrast_limits(chart.case.channels[name])
+            layer.contrast_limits = WINDOWS.get(window) or contrast_limits(open_case.case.channels[name])
         for other, made in self.windows.items():
             made.setChecked(other == window)
-            made.setEnabled(other == AUTOMATIC or name in chart.ct)
+            made.setEnabled(other == AUTOMATIC or name in open_case.ct)
 
     def _open(self) -> None:
-        chart, was_in_use = self._desk.chart, self._in_use
-        self._in_use = chart is not None
-        if chart is None:
+        open_case, was_in_use = self._controller.open_case, self._in_use
+        self._in_use = open_case is not None
+        if open_case is None:
             if was_in_use:  # the other widgets expect napari's own way up
                 self._viewer.dims.order = tuple(range(self._viewer.dims.ndim))
                 self._viewer.scene.camera.orientation2d = ("down", "right")
                 self._mark()
             return
         self.channel.clear()
-        self.channel.addItems(list(chart.case.channels))
-        self.channel.setVisible(len(chart.case.channels) > 1)
+        self.channel.addItems(list(open_case.case.channels))
+        self.channel.setVisible(len(open_case.case.channels) > 1)
         for name, made in self.planes.items():
-            made.setEnabled(name == "Axial" or not chart.case.grid.planar)
+            made.setEnabled(name == "Axial" or not open_case.case.grid.planar)
         for layer in layers.channel_layers(self._viewer):
             layer.events.affine.connect(self._mark)
         self._viewer.canvas.overlays.scale_bar.visible = True
@@ -84,13 +82,13 @@ class View(QWidget):
         self.show_plane("Axial")
 
     def _show_channel(self) -> None:
-        if (chart := self._desk.chart) is None:
+        if (open_case := self._controller.open_case) is None:
             return
         chosen = self.channel.currentText()
-        for name in chart.case.channels:
+        for name in open_case.case.channels:
             if (layer := self._image(name)) is not None:
                 layer.visible = name == chosen
-        self.set_window(usual_window(chart, chosen) or AUTOMATIC)
+        self.set_window(usual_window(open_case, chosen) or AUTOMATIC)
 
     def _image(self, channel: str) -> Any:
         return layers.find(self._viewer, f"case.channel.{channel}")
@@ -105,17 +103,17 @@ class View(QWidget):
             self._mark()
 
     def _mark(self, _: object = None) -> None:
-        chart, axes, overlays = self._desk.chart, self._axes(), self._viewer.canvas.overlays
+        open_case, axes, overlays = self._controller.open_case, self._axes(), self._viewer.canvas.overlays
         flat = self._viewer.dims.ndisplay == 2
         for name, made in self.planes.items():
             made.setChecked(flat and axes == PLANES[name])
         turned = any(not np.allclose(one.affine.linear_matrix, np.eye(3)) for one in self._images())
         letters: tuple[str, ...] = ("",) * 4
-        if chart is not None and flat and sorted(axes) == [0, 1, 2] and not turned:
+        if open_case is not None and flat and sorted(axes) == [0, 1, 2] and not turned:
             vertical, horizontal = self._viewer.scene.camera.orientation2d
             letters = (
-                *sides(chart.case, axes[2])[:: 1 if horizontal == "right" else -1],
-                *sides(chart.case, axes[1])[:: 1 if vertical == "down" else -1],
+                *sides(open_case.case, axes[2])[:: 1 if horizontal == "right" else -1],
+                *sides(open_case.case, axes[1])[:: 1 if vertical == "down" else -1],
             )
         for edge, letter in zip(EDGES, letters, strict=True):
             key = f"levelcrf_{edge}"
@@ -125,7 +123,7 @@ class View(QWidget):
                 overlays[key].update({"text": letter, "visible": bool(letter)})
 
     def _images(self) -> list[Any]:
-        names = self._desk.chart.case.channels if self._desk.chart else ()
+        names = self._controller.open_case.case.channels if self._controller.open_case else ()
         return [layer for name in names if (layer := self._image(name)) is not None]
 
 

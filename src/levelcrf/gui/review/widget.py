@@ -6,30 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtWidgets import QWidget
 
-from levelcrf.gui.controls import (
-    Fold,
-    ModelPicker,
-    Panel,
-    ProgressRow,
-    ScanPicker,
-    ask_folder,
-    ask_save,
-    button,
-    row,
-    save_mask,
-    stack,
-)
-from levelcrf.gui.review.desk import Desk
+from levelcrf.gui.common.controls.basics import Fold, Panel, ProgressRow, button, row, stack
+from levelcrf.gui.common.controls.dialogs import ask_folder, ask_save, save_mask
+from levelcrf.gui.common.controls.pickers import ModelPicker, ScanPicker
+from levelcrf.gui.common.tasks import inform, warn
+from levelcrf.gui.review.controller import ReviewController
 from levelcrf.gui.review.editor import Editor
-from levelcrf.gui.review.numbers import Numbers
+from levelcrf.gui.review.measurements import MeasurementsPanel
 from levelcrf.gui.review.view import View
 from levelcrf.gui.review.worklist import Cases
-from levelcrf.gui.tasks import inform, warn
 
 if TYPE_CHECKING:
-    from levelcrf.study.cohort import Outcome
-    from levelcrf.study.review.export import Reported
-    from levelcrf.work import Progress
+    from levelcrf.batch.cohort import Outcome
+    from levelcrf.core.parallel import Progress
+    from levelcrf.review.export import Reported
 
 
 class ReviewWidget(Panel):
@@ -37,13 +27,18 @@ class ReviewWidget(Panel):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        desk = self.desk = Desk(self)
+        controller = self.controller = ReviewController(self)
         self.models, self.scans = ModelPicker(self), ScanPicker(self, labels=False)
         self.start_button = button(
-            "Outline and review", desk.start, "Cases that you began before open as you left them."
+            "Outline and review", controller.start, "Cases that you began before open as you left them."
         )
         # The view goes last, so that it finds the outline's layer in place.
-        self.cases, self.editor, self.numbers, self.view = Cases(desk), Editor(desk), Numbers(desk), View(desk)
+        self.cases, self.editor, self.numbers, self.view = (
+            Cases(controller),
+            Editor(controller),
+            MeasurementsPanel(controller),
+            View(controller),
+        )
         self.edit_fold = Fold("Edit the outline", self.editor)
         self.report_button = button("Report…", self._save_report, "One page for this case, to open in a browser.")
         self.mask_button = button("Save mask…", self._save_mask, "This case's outline, in a format of your choice.")
@@ -52,49 +47,51 @@ class ReviewWidget(Panel):
         self._exports = row(self.report_button, self.mask_button, self.export_button)
         progress = ProgressRow(self.tasks, "list", "open", "mend", "export")
         self.add(self.models, self.scans, self.start_button, self.cases, self._open_case, self._exports, progress)
-        desk.listed.connect(self._refresh)
+        controller.listed.connect(self._refresh)
         self.tasks.changed.connect(self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:
-        desk, busy = self.desk, self.tasks.busy
-        lines = desk.lines()
-        complete = desk.worklist is not None and len(lines) == len(desk.worklist.entries)
+        controller, busy = self.controller, self.tasks.busy
+        lines = controller.lines()
+        complete = controller.worklist is not None and len(lines) == len(controller.worklist.entries)
         self.start_button.setVisible(not busy("list") and not (complete and not any(line.error for line in lines)))
         self.start_button.setEnabled(not busy("scan") and not busy("model"))
-        self.cases.setVisible(bool(lines or desk.unsaved))
+        self.cases.setVisible(bool(lines or controller.unsaved))
         self._exports.setVisible(bool(lines))
-        self._open_case.setVisible(desk.chart is not None)
-        self.scans.notes.setVisible(desk.chart is None and bool(self.scans.notes.text()))  # else among the cautions
+        self._open_case.setVisible(controller.open_case is not None)
+        self.scans.notes.setVisible(
+            controller.open_case is None and bool(self.scans.notes.text())
+        )  # else among the cautions
         for widget in (self.edit_fold, self.report_button, self.mask_button):
-            widget.setEnabled(desk.review is not None)
+            widget.setEnabled(controller.review is not None)
         self.export_button.setEnabled(not busy("list"))
 
     def _save_mask(self) -> None:
-        chart = self.desk.settled()
-        save_mask(self, chart.labels, chart.case, chart.model.structures, chart.cautions)
+        open_case = self.controller.settled()
+        save_mask(self, open_case.labels, open_case.case, open_case.model.structures, open_case.cautions)
 
     def _save_report(self) -> None:
-        chart, model_name = self.desk.settled(), self.desk.model_name
-        if (path := ask_save(self, "Save the report", chart.case.name, {".html": "Report"})) is None:
+        open_case, model_name = self.controller.settled(), self.controller.model_name
+        if (path := ask_save(self, "Save the report", open_case.case.name, {".html": "Report"})) is None:
             return
 
         def write(_: Progress) -> None:
-            from levelcrf.study.review.report import write_report
+            from levelcrf.review.report import write_report
 
-            write_report(path, chart, model_name)
+            write_report(path, open_case, model_name)
 
         self.tasks.run(f"save {path}", write, lambda _: inform(f"Saved {path.name}. Open it in a browser."))
 
     def _export(self) -> None:
-        worklist, model_name = self.desk.worklist, self.desk.model_name
-        if self.desk.review is not None:
-            self.desk.settled()
+        worklist, model_name = self.controller.worklist, self.controller.model_name
+        if self.controller.review is not None:
+            self.controller.settled()
         if worklist is None or (folder := ask_folder(self, "Choose a folder for the reports")) is None:
             return
 
         def write(progress: Progress) -> list[Outcome[Reported]]:
-            from levelcrf.study.review.export import Export
+            from levelcrf.review.export import Export
 
             return Export(worklist, folder, model_name, suffix="").run(progress)
 

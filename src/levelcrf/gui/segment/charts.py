@@ -1,7 +1,5 @@
 """Small plots, painted directly: a plotting library takes longer to draw than a frame lasts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +9,7 @@ from qtpy.QtCore import QPointF, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
 from qtpy.QtWidgets import QWidget
 
-from levelcrf.volume import Array
+from levelcrf.core.volume import Array
 
 LINE = QColor("#e69f00")
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter

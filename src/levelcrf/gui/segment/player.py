@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, NamedTuple
 from psygnal import Signal
 from qtpy.QtCore import QElapsedTimer, Qt, QTimer
 
-from levelcrf.errors import InputError
-from levelcrf.gui.segment.bench import LEVEL_SET, Bench
-from levelcrf.gui.segment.outline import Mesh, Outline
-from levelcrf.gui.tasks import notify
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Array, Volume
+from levelcrf.gui.common.tasks import notify
+from levelcrf.gui.segment.contour_layer import ContourLayer, Mesh
+from levelcrf.gui.segment.controller import LEVEL_SET, SegmentController
+from levelcrf.interactive.contour import Contour, surface
 from levelcrf.settings import EvolveSettings, Start
-from levelcrf.study.contour import Contour, surface
-from levelcrf.volume import Array, Volume
 
 if TYPE_CHECKING:
-    from levelcrf.study.comparison import Result
-    from levelcrf.study.run import Frame, Run
-    from levelcrf.work import Progress
+    from levelcrf.core.parallel import Progress
+    from levelcrf.interactive.comparison import Result
+    from levelcrf.interactive.run import Run, Snapshot
 
 USUAL_SPEED = 16.0  # steps a second
 FRAME_MS = 16
@@ -31,18 +31,18 @@ Terms = tuple[object, EvolveSettings]
 
 
 class Drawn(NamedTuple):
-    """A frame that is ready to show, and the scene and settings that it was asked for under."""
+    """A frame that is ready to show, and the prediction and settings that it was asked for under."""
 
     run: Run
-    frame: Frame
+    frame: Snapshot
     meshes: list[Mesh | None]
     asked: Terms
 
 
 class Player:
-    """The run on the bench's scene, and the step of it that is shown.
+    """The run on the controller's prediction, and the step of it that is shown.
 
-    A change to the scene takes effect at the step in view. A run that had come to rest then plays on by itself.
+    A change to the prediction takes effect at the step in view. A run that had come to rest then plays on by itself.
 
     Parameters
     ----------
@@ -60,16 +60,16 @@ class Player:
     configured = Signal()
     """`settings` has changed."""
 
-    def __init__(self, bench: Bench, start: Callable[[], Start | Array]) -> None:
-        self._bench, self._panel, self.start = bench, bench.panel, start
+    def __init__(self, controller: SegmentController, start: Callable[[], Start | Array]) -> None:
+        self._controller, self._panel, self.start = controller, controller.panel, start
         self.run: Run | None = None
-        self.frame: Frame | None = None
+        self.frame: Snapshot | None = None
         self.playing = False
         self.settings = EvolveSettings()
         self.speed = USUAL_SPEED
         self._wanted: int | None = None
         self._asked: Terms = (None, self.settings)
-        self._outlines: list[Outline] = []
+        self._outlines: list[ContourLayer] = []
         self.place = 0.0
         self._left = 0  # the step that the line is gliding from
         self._next: Drawn | None = None
@@ -78,19 +78,19 @@ class Player:
         self._clock.setTimerType(Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
         self._clock.setInterval(FRAME_MS)
-        bench.cleared.connect(self.forget)
-        bench.changed.connect(self._steer)
+        controller.cleared.connect(self.forget)
+        controller.changed.connect(self._steer)
         self._panel.tasks.closed.connect(self._stop)
         self._panel.listen(self._panel.viewer.scene.camera.events.zoom, self._follow_zoom)
         self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view)
 
     def play(self) -> None:
         """Go on from the step in view, or from the start if the run is over."""
-        self._bench.when_ready(self._play)
+        self._controller.when_ready(self._play)
 
     def replay(self) -> None:
         """Play a new run from the start."""
-        self._bench.when_ready(partial(self._play, anew=True))
+        self._controller.when_ready(partial(self._play, anew=True))
 
     def pause(self) -> None:
         self._stop()
@@ -98,12 +98,12 @@ class Player:
         self.moved.emit()
 
     def step(self) -> None:
-        self._bench.when_ready(lambda: self.scrub(self.frame.step + 1) if self.frame else self._begin())
+        self._controller.when_ready(lambda: self.scrub(self.frame.step + 1) if self.frame else self._begin())
 
     def reset(self) -> None:
         """Show the start of a new run."""
         self._stop()
-        self._bench.when_ready(self._begin)
+        self._controller.when_ready(self._begin)
 
     def forget(self) -> None:
         """Drop the run and its result."""
@@ -126,8 +126,8 @@ class Player:
 
     @property
     def _current(self) -> bool:
-        """Whether the frame in view is of the scene and settings as they are now."""
-        return self._asked[0] is self._bench.scene and self._asked[1] == self.settings
+        """Whether the frame in view is of the prediction and settings as they are now."""
+        return self._asked[0] is self._controller.prediction and self._asked[1] == self.settings
 
     def _play(self, anew: bool = False) -> None:
         if anew or self.frame is None or self.frame.settled or self.frame.step == 0:
@@ -147,15 +147,20 @@ class Player:
         self._clock.stop()
 
     def _begin(self, head_start: float = 0) -> None:
-        scene, settings, target, start = self._bench.prepared(), self.settings, self._bench.target, self.start()
+        prediction, settings, target, start = (
+            self._controller.prepared(),
+            self.settings,
+            self._controller.target,
+            self.start(),
+        )
 
         def begin() -> Run:
-            from levelcrf.study.run import Run
+            from levelcrf.interactive.run import Run
 
-            starts = [scene.start(index, start) for index in range(len(scene.structures))]
+            starts = [prediction.start(index, start) for index in range(len(prediction.structures))]
             if not any(mask.any() for mask in starts) and not isinstance(start, str):
                 raise InputError("Nothing is painted over the scan in the start layer.")
-            run = Run(scene, starts, settings, target)
+            run = Run(prediction, starts, settings, target)
             run.work_ahead(head_start)
             return run
 
@@ -212,10 +217,10 @@ class Player:
         self._wanted = step
         if self.run is None or self.frame is None or self._panel.tasks.busy("run"):
             return
-        run, scene, settings, shown = self.run, self._bench.prepared(), self.settings, self.frame.step
+        run, prediction, settings, shown = self.run, self._controller.prepared(), self.settings, self.frame.step
 
         def steered() -> Run:
-            run.steer(scene, settings, shown)
+            run.steer(prediction, settings, shown)
             return run
 
         self._wanted = None
@@ -223,7 +228,7 @@ class Player:
 
     def _submit(self, get_run: Callable[[], Run], step: int) -> None:
         solid = self._panel.viewer.dims.ndisplay == 3
-        asked = self._bench.scene, self.settings
+        asked = self._controller.prediction, self.settings
 
         def work(progress: Progress) -> Drawn:
             run = get_run()
@@ -251,15 +256,15 @@ class Player:
     def _show(self, drawn: Drawn, place: float) -> None:
         self._left = self.frame.step if self.frame else 0
         self.run, self.frame, self._asked, self._next = drawn.run, drawn.frame, drawn.asked, None
-        scene = drawn.frame.scene
+        prediction = drawn.frame.prediction
         self.place = min(place, drawn.frame.step)
-        self._outlines = [Outline(self._panel, f"segment.contour.{index}") for index in range(len(drawn.meshes))]
+        self._outlines = [ContourLayer(self._panel, f"segment.contour.{index}") for index in range(len(drawn.meshes))]
         for outline, structure, state, mesh in zip(
-            self._outlines, scene.structures, drawn.frame.states, drawn.meshes, strict=True
+            self._outlines, prediction.structures, drawn.frame.states, drawn.meshes, strict=True
         ):
             name = "contour" if len(drawn.meshes) == 1 else f"contour: {structure.name}"
-            contour = Contour(Volume(state.front, scene.grid), state.spacing)
-            outline.draw(contour, scene.case.grid, name, structure.colour, mesh, self._share)
+            contour = Contour(Volume(state.front, prediction.grid), state.spacing)
+            outline.draw(contour, prediction.case.grid, name, structure.colour, mesh, self._share)
         self.moved.emit()
 
     def _rest(self) -> None:
@@ -271,15 +276,15 @@ class Player:
             return self._withdraw_result()
 
         def result(_: Progress) -> Result:
-            from levelcrf.study.comparison import Result
+            from levelcrf.interactive.comparison import Result
 
-            return Result.of(frame.scene, frame.phis, frame.readings[frame.step].seconds)
+            return Result.of(frame.prediction, frame.phis, frame.metrics[frame.step].seconds)
 
-        self._panel.tasks.run("result", result, partial(self._bench.put, LEVEL_SET))
+        self._panel.tasks.run("result", result, partial(self._controller.put, LEVEL_SET))
 
     def _withdraw_result(self) -> None:
         self._panel.tasks.cancel("result")
-        self._bench.put(LEVEL_SET, None)
+        self._controller.put(LEVEL_SET, None)
 
     def _failed(self, error: Exception) -> None:
         self.forget()

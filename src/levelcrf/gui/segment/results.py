@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from levelcrf.aside import Aside
-from levelcrf.errors import InputError
-from levelcrf.gui import layers
-from levelcrf.gui.controls import Note, Table, button, row, save_mask, stack
-from levelcrf.gui.segment.bench import GRAPH_CUT, LEVEL_SET, METHODS, Bench
+from levelcrf.core.child_process import ChildProcess
+from levelcrf.core.errors import InputError
+from levelcrf.core.volume import Volume
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.controls.basics import Note, Table, button, row, stack
+from levelcrf.gui.common.controls.dialogs import save_mask
+from levelcrf.gui.segment.controller import GRAPH_CUT, LEVEL_SET, METHODS, SegmentController
 from levelcrf.study.colours import METHOD_COLOURS
-from levelcrf.volume import Volume
 
 if TYPE_CHECKING:
-    from levelcrf.study.comparison import Result, Standing
-    from levelcrf.work import Progress
+    from levelcrf.core.parallel import Progress
+    from levelcrf.interactive.comparison import Result, ResultScores
 
 PIN_COLOURS = ("#ffffff", "#0072b2", "#d55e00", "#999999")
 DISAGREEMENT = "segment.disagreement"
@@ -29,28 +30,30 @@ def role_of(name: str) -> str:
 
 
 class Results(QWidget):
-    """Keeps a layer and a row of the table for each of the bench's results. The graph cut follows the sliders."""
+    """Keeps a layer and a row of the table for each of the controller's results. The graph cut follows the sliders."""
 
     scored = Signal()
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, controller: SegmentController) -> None:
         super().__init__()
-        self._bench, self._panel = bench, bench.panel
+        self._controller, self._panel = controller, controller.panel
         self._drawn: dict[str, Result] = {}
         self._cut_of: tuple[object, ...] | None = None
         self._hidden: list[str] = []
-        self.aside = Aside()
-        self.cut_button = button("Add graph cut", lambda: bench.when_ready(self.cut), "The same CRF, solved exactly.")
+        self.child = ChildProcess()
+        self.cut_button = button(
+            "Add graph cut", lambda: controller.when_ready(self.cut), "The same CRF, solved exactly."
+        )
         self.save_button = button("Save mask…", self._save, "The chosen row's layer, with any edits of yours.")
         self.table = Table(["Result", "Dice", "Jaccard", "mL"], most_rows=6)
         self.warnings = Note(warning=True)
         stack(self, row(self.cut_button, self.save_button), self.table, self.warnings)
-        self.standings: dict[str, Standing] = {}
-        bench.results_changed.connect(self._refresh)
-        bench.retuned.connect(self._score)
-        bench.changed.connect(self._follow_scene)
-        bench.cleared.connect(self._clear)
-        self._panel.tasks.closed.connect(self.aside.close)
+        self.scores: dict[str, ResultScores] = {}
+        controller.results_changed.connect(self._refresh)
+        controller.retuned.connect(self._score)
+        controller.changed.connect(self._follow_prediction)
+        controller.cleared.connect(self._clear)
+        self._panel.tasks.closed.connect(self.child.close)
         self._panel.listen(self._panel.viewer.dims.events.ndisplay, self._follow_view)
         self._panel.listen(self._panel.viewer.layers.events.removed, self._drop_deleted)
         self._refresh()
@@ -64,33 +67,33 @@ class Results(QWidget):
 
     @property
     def names(self) -> list[str]:
-        return sorted(self._bench.results, key=lambda name: (*METHODS, name).index(name))
+        return sorted(self._controller.results, key=lambda name: (*METHODS, name).index(name))
 
     def cut(self) -> None:
-        scene, aside = self._bench.prepared(), self.aside
+        prediction, child = self._controller.prepared(), self.child
 
         def work(progress: Progress) -> Result:
-            from levelcrf.study.comparison import cut_result, timed_cut
+            from levelcrf.interactive.comparison import cut_result, timed_cut
 
             progress(0, "Cutting the graph")
-            return cut_result(scene, partial(aside.call, timed_cut))
+            return cut_result(prediction, partial(child.call, timed_cut))
 
         self._cut_of = self._cut_terms()
-        self._panel.tasks.run("cut", work, partial(self._bench.put, GRAPH_CUT))
+        self._panel.tasks.run("cut", work, partial(self._controller.put, GRAPH_CUT))
 
     def _cut_terms(self) -> tuple[object, ...]:
         """What the cut depends on, which leaves out the prior."""
-        bench = self._bench
-        return bench.revision, [(tuning.smoothness, tuning.bias) for tuning in bench.tunings]
+        controller = self._controller
+        return controller.revision, [(tuning.smoothness, tuning.bias) for tuning in controller.tunings]
 
-    def _follow_scene(self) -> None:
-        wanted = GRAPH_CUT in self._bench.results or self._panel.tasks.busy("cut")
+    def _follow_prediction(self) -> None:
+        wanted = GRAPH_CUT in self._controller.results or self._panel.tasks.busy("cut")
         if wanted and self._cut_terms() != self._cut_of:
             self.cut()
         self._score()
 
     def _refresh(self) -> None:
-        viewer, results = self._panel.viewer, self._bench.results
+        viewer, results = self._panel.viewer, self._controller.results
         drawn, self._drawn = self._drawn, dict(results)
         for name in drawn.keys() - results.keys():
             # The level set's layer is kept for its next result, since making a layer takes napari a while.
@@ -120,46 +123,49 @@ class Results(QWidget):
             self._hidden.append(role_of(name))
 
     def _score(self) -> None:
-        bench = self._bench
-        scene, index, target = bench.scene, bench.index, bench.target
-        results = {name: bench.results[name] for name in self.names}
+        controller = self._controller
+        prediction, index, target = controller.prediction, controller.index, controller.target
+        results = {name: controller.results[name] for name in self.names}
         warnings = [line for name in results if name in METHODS for line in results[name].segmentation.warnings]
         self.warnings.say(
-            *dict.fromkeys([*(scene.warnings if scene else ()), *warnings]), bench.unscored if results else ""
+            *dict.fromkeys([*(prediction.warnings if prediction else ()), *warnings]),
+            controller.unscored if results else "",
         )
-        if scene is None or not results:
+        if prediction is None or not results:
             self._panel.tasks.cancel("table")
             return self._tabulate({})
 
-        def work(_: Progress) -> dict[str, Standing]:
-            from levelcrf.study.comparison import standing
+        def work(_: Progress) -> dict[str, ResultScores]:
+            from levelcrf.interactive.comparison import scores_of
 
-            return {name: standing(result, scene, index, target) for name, result in results.items()}
+            return {name: scores_of(result, prediction, index, target) for name, result in results.items()}
 
-        self._tabulate({name: one for name, one in self.standings.items() if name in results})
+        self._tabulate({name: one for name, one in self.scores.items() if name in results})
         self._panel.tasks.run("table", work, self._tabulate)
 
-    def _tabulate(self, standings: dict[str, Standing]) -> None:
-        self.standings = standings
-        unit, each = self._bench.size_unit()
+    def _tabulate(self, scores: dict[str, ResultScores]) -> None:
+        self.scores = scores
+        unit, each = self._controller.size_unit()
         self.table.setHorizontalHeaderLabels(["Result", "Dice", "Jaccard", unit])
         self.table.fill(
             [
                 [name, *("" if x is None else f"{x:.3f}" for x in (one.dice, one.jaccard)), f"{one.voxels * each:.1f}"]
-                for name, one in standings.items()
+                for name, one in scores.items()
             ]
         )
         for column in (1, 2):
-            self.table.setColumnHidden(column, self._bench.target is None)
-        self.table.setVisible(bool(standings))
+            self.table.setColumnHidden(column, self._controller.target is None)
+        self.table.setVisible(bool(scores))
         self.scored.emit()
 
     def _save(self) -> None:
         name, case = self.chosen, self._panel.workspace.case
-        found, layer = self._bench.results[name].segmentation, layers.find(self._panel.viewer, role_of(name))
+        found, layer = self._controller.results[name].segmentation, layers.find(self._panel.viewer, role_of(name))
         if case is not None:
             labels = found.labels if layer is None else Volume(layer.data, found.labels.grid)
-            save_mask(self._panel, labels.on(case.grid, labels=True, fill=0), case, found.structures, found.warnings)
+            save_mask(
+                self._panel, labels.resample_to(case.grid, labels=True, fill=0), case, found.structures, found.warnings
+            )
 
     def _drop_deleted(self) -> None:
         """Deleting a layer is how a user drops a result."""
@@ -167,7 +173,7 @@ class Results(QWidget):
             if layers.was_deleted(self._panel.viewer, role_of(name)):
                 if name == GRAPH_CUT:
                     self._panel.tasks.cancel("cut")
-                self._bench.put(name, None)
+                self._controller.put(name, None)
 
     def _follow_view(self) -> None:
         """Labels take most of a second a frame to draw in 3D, where the surface stands in for them."""

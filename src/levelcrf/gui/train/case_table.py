@@ -1,7 +1,5 @@
 """The table of training cases."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,30 +10,21 @@ from typing import Any
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSizePolicy, QTableWidgetItem, QWidget
 
-from levelcrf.annotate.project import PLAN, Project
-from levelcrf.case import Case, Entry
-from levelcrf.errors import InputError
-from levelcrf.gui import layers
-from levelcrf.gui.controls import (
-    Note,
-    OpenButton,
-    Panel,
-    ProgressRow,
-    Table,
-    ask_save,
-    button,
-    channels_match,
-    row,
-    stack,
-)
-from levelcrf.gui.geometry import case_from_layers, go_to_most
-from levelcrf.gui.tasks import inform
+from levelcrf.batch.inventory import FileRow, rows_of, save_inventory, shown
+from levelcrf.core.case import Case, Entry
+from levelcrf.core.errors import InputError
+from levelcrf.gui.common import layers
+from levelcrf.gui.common.controls.basics import Note, Panel, ProgressRow, Table, button, row, stack
+from levelcrf.gui.common.controls.dialogs import ask_save, channels_match
+from levelcrf.gui.common.controls.pickers import OpenButton
+from levelcrf.gui.common.geometry import case_from_layers, go_to_most
+from levelcrf.gui.common.tasks import inform
 from levelcrf.gui.train.cases import Row, read_rows, usual_channels, verdicts
 from levelcrf.io.case_files import CaseFiles
-from levelcrf.io.patients import join_by_header, patients_by_pattern
+from levelcrf.io.layouts.patients import join_by_header, patients_by_pattern
+from levelcrf.io.layouts.project import PLAN, ProjectFolder
 from levelcrf.samples import SAMPLES
 from levelcrf.settings import TrainSettings
-from levelcrf.study.inventory import FileRow, rows_of, save_inventory, shown
 
 CASE, PATIENT, PROBLEM = range(3)
 AT_ONCE = 4  # cases read between updates of the table
@@ -128,7 +117,7 @@ class CaseTable(QWidget):
         if self.add_button.sample:
             self.suggested.emit({"preset": SAMPLES[self.add_button.sample].preset})
         else:
-            self.suggested.emit(Project(projects[0]).choices() if projects else {})
+            self.suggested.emit(ProjectFolder(projects[0]).choices() if projects else {})
         if earlier:
             self._join_patients()
 

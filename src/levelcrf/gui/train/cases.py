@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from levelcrf.case import Case, Entry
-from levelcrf.errors import InputError
+from levelcrf.batch.cohort import loaded, run_cohort
+from levelcrf.batch.inventory import FileRow, rows_of
+from levelcrf.core.case import Case, Entry
+from levelcrf.core.errors import InputError
+from levelcrf.core.parallel import Progress
 from levelcrf.io.case_files import CaseFiles
 from levelcrf.io.channels import MissingChannel, match_channels
 from levelcrf.settings import TrainSettings
-from levelcrf.study.cohort import loaded, run_cohort
-from levelcrf.study.inventory import FileRow, rows_of
-from levelcrf.work import Progress
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ class Row:
             return Verdict("Checking…")
         if isinstance(self.gist, str):
             return Verdict("Unreadable", self.gist, usable=False)
-        from levelcrf.models.training import problems
+        from levelcrf.training.train import problems, structures_of
+
+        structures_of(settings)  # a mistyped structure is no fault of the case
 
         try:
             match_channels(self.gist, channels)
@@ -97,7 +99,7 @@ class Verdict:
 def read_rows(rows: Sequence[Row], progress: Progress) -> list[Row]:
     """The rows, each with its gist."""
     # Judging a row on the window's thread needs this, and it is slow to import.
-    import levelcrf.models.training  # noqa: F401
+    import levelcrf.training.train  # noqa: F401
 
     unread = [row for row in rows if row.gist is None]
     found = iter(run_cohort(Row.read, unread, progress, "Checking cases"))

@@ -1,19 +1,29 @@
 """The controls for what to learn."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit, QSpinBox, QWidget
 
-from levelcrf.gui.controls import Fold, SettingsForm, plain_tip, stack
-from levelcrf.label_values import format_structures, parse_structures
-from levelcrf.presets import train_settings
-from levelcrf.settings import Preset, TrainSettings
+from levelcrf.gui.common.controls.basics import Fold, plain_tip, stack
+from levelcrf.gui.common.controls.forms import SettingsForm
+from levelcrf.settings import Preset, TrainSettings, format_structures, parse_structures, train_settings
 
 _MAIN = ("preset", "kind", "paper")
-_EXPERT = ("shape_term", "prior", "symmetry", "landmarks", "oriented", "brain", "stretch", "spacing", "folds", "seed")
+_EXPERT = (
+    "shape_term",
+    "prior",
+    "symmetry",
+    "landmarks",
+    "oriented",
+    "brain",
+    "muscle",
+    "stretch",
+    "spacing",
+    "folds",
+    "effort",
+    "seed",
+)
 
 
 class Choices(QWidget):

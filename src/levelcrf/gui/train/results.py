@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 from qtpy.QtGui import QPixmap
 from qtpy.QtWidgets import QLabel
 
-from levelcrf.gui.controls import Fold, Note, Panel, Table, ask_folder, button, combo
-from levelcrf.gui.controls.basics import WIDTH
-from levelcrf.gui.controls.dialogs import ask
-from levelcrf.gui.tasks import inform
+from levelcrf.gui.common.controls.basics import WIDTH, Fold, Note, Panel, Table, button, combo
+from levelcrf.gui.common.controls.dialogs import ask, ask_folder
+from levelcrf.gui.common.tasks import inform
 from levelcrf.study.scores import FALSE_FINDINGS, FILES, Evaluation
 
 if TYPE_CHECKING:
-    from levelcrf.models.learner import Weights
+    from levelcrf.models.base import Weights
     from levelcrf.models.model import Model
 
 SHARPNESS = 2  # the plot's pixels to a pixel of an ordinary screen

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QTimer
 
-from levelcrf.aside import sparing_the_window
-from levelcrf.errors import InputError
-from levelcrf.gui.controls import ModelPicker, Note, Panel, ProgressRow, ask_save, button, row
-from levelcrf.gui.tasks import inform, notify
+from levelcrf.core.child_process import use_child_process
+from levelcrf.core.errors import InputError
+from levelcrf.core.parallel import Progress, part
+from levelcrf.gui.common.controls.basics import Note, Panel, ProgressRow, button, row
+from levelcrf.gui.common.controls.dialogs import ask_save
+from levelcrf.gui.common.controls.pickers import ModelPicker
+from levelcrf.gui.common.tasks import inform, notify
 from levelcrf.gui.train.case_table import CaseTable
 from levelcrf.gui.train.cases import Row, usable_rows
 from levelcrf.gui.train.choices import Choices
 from levelcrf.gui.train.results import EvaluationFold, WeightsFold, docked_plot
-from levelcrf.work import Progress, part
 
 if TYPE_CHECKING:
     from levelcrf.models.model import Model
@@ -57,7 +59,7 @@ class TrainWidget(Panel):
         settings, rows = self.choices.settings(), list(self.cases.rows)
 
         def learn(progress: Progress) -> tuple[Model, list[Row]]:
-            from levelcrf.models.training import train
+            from levelcrf.training.train import train
 
             usable = usable_rows(rows, settings, part(progress, 0, 0.02))
             return train(usable, progress=part(progress, 0.02, 1), notify=notes.append, **dict(settings)), usable
@@ -78,7 +80,7 @@ class TrainWidget(Panel):
 
             usable = usable_rows(rows, settings, part(progress, 0, 0.02))
             choices = {name: value for name, value in settings if name != "folds"}
-            with sparing_the_window():
+            with use_child_process():
                 evaluation = evaluate(usable, progress=part(progress, 0.02, 1), **choices)
             return evaluation, docked_plot(evaluation)
 
@@ -125,9 +127,7 @@ class TrainWidget(Panel):
         self.expected.say()
         self.notes.say()
         if model is not None:
-            from levelcrf.study.expectation import expected_scores
-
-            self.expected.say(*expected_scores(model))
+            self.expected.say(*model.expected_scores())
             self.weights.describe(model)
             if self.workspace.training and not self.cases.rows:
                 self.choices.use(model.settings.preset, model.settings.structures)

@@ -1,0 +1,1 @@
+"""Random changes that make a few training scans stand for many."""

@@ -1,0 +1,1 @@
+"""Geometry, cases, energies and scores: what every other package is built on."""

@@ -1,0 +1,1 @@
+"""Steering, correcting and comparing results. None of it needs a window."""

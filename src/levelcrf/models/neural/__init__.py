@@ -1,0 +1,1 @@
+"""Node potentials from neural networks."""

@@ -1,0 +1,1 @@
+"""The superpixel CRF of Hutt, Everson and Meakin (2015)."""

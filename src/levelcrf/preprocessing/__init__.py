@@ -1,0 +1,1 @@
+"""From a case to the scan that a model sees: registration, masking, resampling and normalisation."""

@@ -1,0 +1,1 @@
+"""The solvers' compiled loops. `solvers.reference` has the same maths in plain NumPy."""
