@@ -58,7 +58,12 @@ def test_a_copys_labels_move_with_its_image_and_its_size_varies(examples):
 def test_a_faded_copy_changes_only_the_lesions_contrast(examples):
     original = examples[2]
     inside, far = original.target > 0, ndimage.distance_transform_edt(original.target == 0) > 6
-    images = [random_lesion_contrast(original, np.random.default_rng(seed)).scan.image[0] for seed in range(12)]
+    images = [
+        random_lesion_contrast(
+            original, AugmentationSettings.of(examples, True), np.random.default_rng(seed)
+        ).scan.image[0]
+        for seed in range(12)
+    ]
     kept = [image[inside].mean() / original.scan.image[0][inside].mean() for image in images]
     assert 0.4 < min(kept) < 0.6 < 1 < max(kept) < 1.2
     assert all(np.array_equal(image[far], original.scan.image[0][far]) for image in images)
@@ -67,7 +72,7 @@ def test_a_faded_copy_changes_only_the_lesions_contrast(examples):
 def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_model):
     school = CascadeTrainer(
         TrainingSet(examples, 1, disc_model.settings),
-        disc_model.potential_model.style.model_copy(update={"landmarks": True}),
+        disc_model.potential_model.config.model_copy(update={"landmarks": True}),
     )
     school.augment(quiet)
     training_set = school.training_set

@@ -46,7 +46,7 @@ class Counted:
 
 @pytest.mark.parametrize(("room", "together"), [(100, True), (99, False)])
 def test_cases_are_open_together_only_when_they_are_small(monkeypatch, room, together):
-    monkeypatch.setattr(cohort, "ROOM", room)
+    monkeypatch.setattr(cohort, "MAX_OPEN_VOXELS", room)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     open_now, meeting = [], threading.Barrier(2)
 

@@ -56,7 +56,7 @@ def test_a_crop_has_no_outline():
 
 
 def test_symmetry_image_shows_only_what_is_on_one_side(model, head):
-    scan = model.plan.scan(head(0))
+    scan = preprocess(head(0), model.plan)
     image = scan.body[None].astype(np.float32)
     image[0, 6, 15, 8] = 5
     difference = paper_features(replace(scan, image=image), symmetry=True)[1]

@@ -21,7 +21,6 @@ def voxels(seed, radius=9, noise=6):
     points = (np.moveaxis(np.indices(SHAPE), 0, -1) - (np.array(SHAPE) - 1) / 2) * STEPS
     labels = (np.linalg.norm(points - MUSCLE, axis=-1) < radius) + 2 * (np.linalg.norm(points - FAT, axis=-1) < 7)
     image = np.choose(labels, [0, 110, -120]) + np.random.default_rng(seed).normal(0, noise, SHAPE)
-    image[0] = -1000  # air, by which it is known for CT
     return image.astype(np.int16), labels.astype(np.uint8)
 
 

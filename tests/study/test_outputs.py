@@ -71,7 +71,7 @@ def test_an_export_keeps_the_report_mask_and_row_of_another_scan(tmp_path):
 def test_a_released_review_follows_its_scan_to_another_name(tmp_path):
     cases = load_dataset(shutil.copytree(RELEASED / "scans" / "abdomen", tmp_path / "renamed"))
     store = Store(shutil.copytree(RELEASED / "reviews", tmp_path / "reviews"))
-    review = Worklist(load_model(RELEASED / "paper.levelcrf"), cases.entries, store).chart(cases[0]).review
+    review = Worklist(load_model(RELEASED / "paper.levelcrf"), cases.entries, store).open_case(cases[0]).review
     assert (review.case, review.status, review.note) == ("renamed", "accepted", "Seen with 0.1.0")
 
 

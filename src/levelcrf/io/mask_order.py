@@ -45,14 +45,13 @@ def _turned(path: Path, data: Array, mask: Image, scan: Source) -> Array:
 
 def _slice_orders(mask: Image, scan: Source) -> list[list[int]]:
     """Each plausible pairing, as the scan's slice for each of the mask's."""
-    from levelcrf.gui.common.controls.basics import stack
-    from levelcrf.io.formats.dicom_frames import frames_of
+    from levelcrf.io.formats.dicom_frames import frames_of, stack_frames
 
     count = scan.grid.shape[0]
     by_position, files = list(range(count)), scan.files[:count]  # repeats of the slices come after
     frames = [frame for file in files for frame in frames_of(file)]
     if len(frames) > len(files):
-        as_stored = list(dict.fromkeys(stack(files[0], frames)[1]))
+        as_stored = list(dict.fromkeys(stack_frames(files[0], frames)[1]))
         return [as_stored, by_position] if len(as_stored) == count else []
     instances = [int(frame.order[3]) for frame in frames]
     numberings = [numbers for numbers in (instances, slice_numbers(files)) if len(set(numbers)) == count]
