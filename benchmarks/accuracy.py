@@ -1,109 +1,88 @@
-"""Dice on unseen patients with default settings, beside the forest baseline.
+"""Dice on unseen patients with default settings, for every task.
 
-    python -m benchmarks.accuracy DATA [--only TASK ...] [--no-forest] [--seed N]
+    python -m benchmarks.accuracy DATA [--only TASK ...] [--quick] [--forest] [--float32] [--seed N]
 
-Brains are scored in three folds over all their cases, and the other tasks on their test folders.
+Tasks are trained on their `train` folders and scored on `test`. The abdomen has no `test`, and is scored in two folds.
 """
 
 import argparse
+import resource
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 import levelcrf
 from benchmarks.forest import Features, Forest
-from levelcrf.core.case import Case, Dataset, folds_by_patient
-from levelcrf.core.metrics import dice, jaccard
-from levelcrf.core.volume import Array
-from levelcrf.models.model import Model
+from benchmarks.lesions import finds_second_lesion, healthy_volume
+from benchmarks.scribbles import scribbled
+from benchmarks.tasks import TASKS, Task
+from levelcrf.batch.cohort import loaded
+from levelcrf.core.parallel import in_parallel
+from levelcrf.core.segment import Classes
 from levelcrf.preprocessing.labels import target_of
 
-
-@dataclass(frozen=True)
-class Task:
-    folder: str
-    choices: dict[str, Any] = field(default_factory=dict)
-    patient: str | None = None
-    in_folds: bool = False
-    forest: bool = False
-    thick: bool = False
-    no_prior: bool = False
-
-    def splits(self, data: Path) -> Iterator[tuple[Dataset, Dataset]]:
-        parts = (levelcrf.load_dataset(data / self.folder / part, patient=self.patient) for part in ("train", "test"))
-        training, test = parts
-        if not self.in_folds:
-            yield training, test
-            return
-        every = (training + test).entries
-        for fold in folds_by_patient([entry.patient for entry in every], 3):
-            yield Dataset(e for i, e in enumerate(every) if i not in fold), Dataset(every[i] for i in fold)
+COLUMNS = "Task", "Dice", "Graph cut", "Expected", "U-Net's share", "Training, s", "A scan, s", "Also"
 
 
-TASKS = {
-    "brain": Task("brain-tumour", {"preset": "brain-tumour"}, in_folds=True, forest=True, thick=True),
-    "hippocampus": Task("hippocampus", forest=True),
-    "ventricle": Task("left-ventricle", patient="(.*)-IM", forest=True),
-    "hippocampus-parts": Task("hippocampus", {"structures": {"anterior": (1,), "posterior": (2,)}}),
-    "brain-paper": Task("brain-tumour", {"preset": "brain-tumour", "paper": True}, in_folds=True),
-    "hippocampus-paper": Task("hippocampus", {"paper": True, "shape_term": "signed"}, no_prior=True),
-    "brain-generic": Task("brain-tumour", in_folds=True),
-}
+def row(task: Task, options: argparse.Namespace) -> list[str]:
+    found, also = defaultdict(list), []
+    for training, test in task.splits(options.data):
+        cases = [scribbled(case, seed) for seed, case in enumerate(training)] if task.scribbles else training
+        began = time.perf_counter()
+        model = levelcrf.train(cases, notify=lambda _: None, seed=options.seed, quick=options.quick, **task.choices)
+        found["training"].append(time.perf_counter() - began)
+        found["share"].append(getattr(model.potential_model, "w", (0, 0))[1] if not model.settings.paper else 0)
+        found["expected"] += [np.nan if one.score is None else one.score for one in model.structures]
 
+        def scores(entry, solver="level-set", model=model) -> list[float]:
+            with loaded(entry) as case:
+                labels, target = model.segment(case, solver=solver).labels.data, target_of(case, model.structures)
+            classes = Classes.of(model.structures)
+            return [
+                levelcrf.dice(one.inside(labels), classes.inside(target, k)) for k, one in enumerate(model.structures)
+            ]
 
-_features: dict[str, Features] = {}
-
-
-def features_of(case: Case) -> Features:
-    """The forest's, kept because each fold uses every case."""
-    if case.name not in _features:
-        _features[case.name] = Features.of(case)
-    return _features[case.name]
-
-
-def answers(task: Task, model: Model, forest: Forest | None, case: Case) -> Iterator[tuple[str, Array]]:
-    """Each method's label map, on the case's grid."""
-    prediction = model.prepare(case)
-    yield "level set", prediction.solve().labels.data
-    yield "graph cut", prediction.solve("graph-cut").labels.data
-    if task.no_prior:
-        yield "level set, β = 0", model.segment(case, beta=0).labels.data
-    if task.thick:
-        upright = case.grid.upright()
-        thick = replace(case, labels=None).resample_to(upright.with_spacing((5, *upright.spacing[1:])))
-        yield "level set, from 5 mm slices", model.segment(thick).labels.resample_to(case.grid, labels=True).data
-    if forest:
-        yield "forest", forest.segment(case, features_of(case))
+        scores(test.entries[0])  # which loads the libraries
+        began = time.perf_counter()
+        found["dice"] += in_parallel(scores, test.entries)
+        found["scan"].append((time.perf_counter() - began) / len(test))
+        found["cut"] += in_parallel(lambda entry, scores=scores: scores(entry, "graph-cut"), test.entries)
+        if options.forest and len(model.structures) == 1:
+            forest = Forest.train(training)
+            dices = [levelcrf.dice(forest.segment(case, Features.of(case)) > 0, case.labels > 0) for case in test]
+            also.append(f"forest {np.mean(dices):.3f}")
+        if task.lesions:
+            volumes = [volume for case in test if (volume := healthy_volume(model, case)) is not None]
+            also.append(f"{len(volumes)} healthy brains {np.mean(volumes):.2f} mL")
+            also.append(f"second lesion in {sum(finds_second_lesion(model, case) for case in test)} of {len(test)}")
+    if len(by_structure := np.mean(found["dice"], axis=0)) > 1:
+        also.append(" ".join(f"{dice:.2f}" for dice in by_structure))
+    digits = {"dice": 3, "cut": 3, "expected": 3, "share": 2, "training": 0, "scan": 2}
+    return [
+        *(f"{np.mean(found[name]):.{count}f}".replace("nan", "") for name, count in digits.items()),
+        "; ".join(also),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=list(TASKS), default=list(TASKS))
-    parser.add_argument("--no-forest", action="store_true")
+    usual = [name for name, task in TASKS.items() if not task.choices.get("paper")]
+    parser.add_argument("--only", nargs="+", choices=list(TASKS), default=usual)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--forest", action="store_true", help="Also score a random forest, on tasks of one structure.")
+    parser.add_argument("--float32", action="store_true", help="Run as on a processor with no bfloat16.")
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
-    print("| Task | Method | Cases | Mean Dice | Median | Lowest | Mean Jaccard | Empty |\n" + "|---" * 8 + "|")
+    if options.float32:
+        patch("levelcrf.models.neural.unet.has_bfloat16", lambda: False).start()
+    print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
     for name in options.only:
-        task, scores = TASKS[name], defaultdict(list)
-        for training, test in task.splits(options.data):
-            model = levelcrf.train(training, seed=options.seed, **task.choices)
-            forest = Forest.train(training, features_of) if task.forest and not options.no_forest else None
-            for case in test:
-                truth = target_of(case, model.structures)
-                for method, labels in answers(task, model, forest, case):
-                    for k, structure in enumerate(model.structures, 1):
-                        found = labels == structure.label
-                        row = f"{method}, {structure.name}" if len(model.structures) > 1 else method
-                        scores[row].append((dice(found, truth == k), jaccard(found, truth == k), not found.any()))
-        for row, values in scores.items():
-            dices, jaccards, empty = np.transpose(values)
-            figures = " | ".join(f"{x:.3f}" for x in (dices.mean(), np.median(dices), dices.min(), jaccards.mean()))
-            print(f"| {name} | {row} | {len(dices)} | {figures} | {empty.sum():.0f} |", flush=True)
+        print(f"| {' | '.join([name, *row(TASKS[name], options)])} |", flush=True)
+    print(f"\nMost memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 
 if __name__ == "__main__":

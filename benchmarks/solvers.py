@@ -130,7 +130,7 @@ def main() -> None:
     if arguments.model:
         model = levelcrf.load_model(arguments.model)
     else:
-        model = levelcrf.train(levelcrf.load_dataset(folder / "train"), preset="brain-tumour")
+        model = levelcrf.train(levelcrf.load_dataset(folder / "train"), preset="brain-tumour", quick=True)
     prediction = model.prepare(levelcrf.load_dataset(folder / "test")[0])
     for title, compare in {"Level set (Dice is with the exact minimum)": level_sets, "Graph cut": cuts}.items():
         print(f"\n{title}\n")

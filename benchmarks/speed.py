@@ -75,13 +75,10 @@ def call(function: str, *arguments: Path) -> Cost:
 
 def against_forest(data: Path, scratch: Path) -> Iterator[str]:
     training, test, model = data / "brain-tumour" / "train", data / "brain-tumour" / "test", scratch / "12.levelcrf"
-    count = len(load_dataset(test))
+    count, forest = len(load_dataset(test)), call("train_forest", training, scratch / "forest")
     jobs = {
-        "Train on 12 brains": (
-            command("train", training, "-o", model, *BRAIN),
-            call("train_forest", training, scratch / "forest"),
-            1,
-        ),
+        "Train on 12 brains": (command("train", training, "-o", model, *BRAIN), forest, 1),
+        "The same with `--quick`": (command("train", training, "-o", scratch / "q", *BRAIN, "--quick"), forest, 1),
         f"Segment a brain, file to file, in a batch of {count}": (
             command("segment", model, test, "-o", scratch / "ours"),
             call("run_forest", scratch / "forest", test, scratch / "theirs"),

@@ -16,6 +16,8 @@ class Task:
     folder: str
     choices: dict[str, Any] = field(default_factory=dict)
     patient: str | None = None
+    scribbles: bool = False
+    lesions: bool = False
 
     def splits(self, data: Path, within_training: bool = False) -> Iterator[tuple[Dataset, Dataset]]:
         """`within_training` holds out half of the training patients, to try ideas on scans that are not reported."""
@@ -33,14 +35,22 @@ def named(*names: str) -> dict[str, Any]:
     return {"structures": {name: (value,) for value, name in enumerate(names, 1)}}
 
 
+HEART = named("right ventricle", "myocardium", "left ventricle")
 TASKS = {
     "abdomen": Task("abdomen-mri", named("liver", "right kidney", "left kidney", "spleen")),
-    "heart": Task("heart-cine", named("right ventricle", "myocardium", "left ventricle")),
+    "heart": Task("heart-cine", HEART),
     "lumbar": Task("lumbar-mri", named("1", "2", "3", "4", "5")),
     "fetal-head": Task("fetal-head"),
     "skin": Task("skin-lesion"),
     "glioma-slices": Task("glioma-slices"),
-    "brain": Task("brain-tumour", {"preset": "brain-tumour"}),
+    "brain": Task("brain-tumour", {"preset": "brain-tumour"}, lesions=True),
     "hippocampus": Task("hippocampus"),
     "ventricle": Task("left-ventricle", patient="(.*)-IM"),
+    "brain-nested": Task(
+        "brain-tumour",
+        {"preset": "brain-tumour", "structures": {"whole": (1, 2, 4), "core": (1, 4), "enhancing": (4,)}},
+    ),
+    "heart-scribbles": Task("heart-cine", HEART, scribbles=True),
+    "brain-paper": Task("brain-tumour", {"preset": "brain-tumour", "paper": True}),
+    "hippocampus-paper": Task("hippocampus", {"paper": True, "shape_term": "signed"}),
 }

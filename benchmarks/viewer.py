@@ -22,11 +22,11 @@ from levelcrf.gui.launch import open_window
 def inputs(data: Path) -> Iterator[tuple[Model, Case]]:
     """A model and an unseen scan of each size."""
     brains = load_dataset(data / "brain-tumour" / "train")
-    yield train(brains[1:5], preset="brain-tumour"), brains[0]
+    yield train(brains[1:5], preset="brain-tumour", quick=True), brains[0]
     heads = [resized(phantoms.brain_tumour(seed), (20, 128, 128)) for seed in range(5)]
-    yield train(heads[1:], preset="brain-tumour"), heads[0]
+    yield train(heads[1:], preset="brain-tumour", quick=True), heads[0]
     slices = [resized(phantoms.abdomen(seed), (1, 512, 512)) for seed in range(5)]
-    yield train(slices[1:], preset="muscle", spacing=min(slices[0].grid.spacing)), slices[0]
+    yield train(slices[1:], preset="muscle", quick=True, spacing=min(slices[0].grid.spacing)), slices[0]
 
 
 def resized(case: Case, shape: tuple[int, int, int]) -> Case:

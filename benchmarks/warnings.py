@@ -19,7 +19,7 @@ from levelcrf.models.ood import TrainingStatistics
 from levelcrf.preprocessing.pipeline import preprocess
 from levelcrf.preprocessing.plan import PreprocessingPlan
 from levelcrf.settings import train_settings
-from levelcrf.training.train import structures_of
+from levelcrf.training.labels import structures_of
 
 
 def variants(case: Case, other: Case) -> Iterator[tuple[str, Case]]:

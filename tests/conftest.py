@@ -57,7 +57,7 @@ def heads():
 def quick_train():
     """The real training, with fewer samples and steps."""
 
-    return partial(train, effort=0.065)
+    return partial(train, effort=0.065, quick=True)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from levelcrf.core.errors import InputError
 Preset = Literal["generic", "brain-tumour", "muscle", "vertebra"]
 Kind = Literal["crf", "active-regions", "superpixels"]
 ShapeForm = Literal["signed", "squared"]
-Solver = Literal["level-set", "graph-cut"]
+Solver = Literal["level-set", "graph-cut", "threshold"]
 Start = Literal["outline", "prior"]
 
 
@@ -67,6 +67,9 @@ class TrainSettings(Settings):
 
     preset: Preset = Field("generic", title="Task", description="Generic suits any task that is not listed.")
     kind: Kind = Field("crf", title="Kind of model", description="The CRF is the most accurate on most tasks.")
+    quick: bool = Field(
+        False, title="Quick", description="Train in seconds and with no pretrained network, for less accuracy."
+    )
     paper: bool = Field(
         False, title="As in the paper", description="Use the paper's few linear features and its training."
     )
@@ -76,7 +79,7 @@ class TrainSettings(Settings):
     structures: dict[str, tuple[int, ...]] = Field(
         default_factory=dict,
         title="Structures",
-        description="Each structure's name and label values. By default all non-zero labels are one structure.",
+        description="Each structure's name and label values, which may overlap. By default all labels are one.",
     )
     prior: bool = Field(True, title="Learn a shape prior", description="Learn the mean shape, and choose its weight.")
     symmetry: bool = Field(True, title="Compare left and right", description="Use each voxel's mirror image.")

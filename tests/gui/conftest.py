@@ -109,4 +109,4 @@ def tumour_model():
     """Trained once, on three brain phantoms: seeds from 3 up are unseen."""
     from levelcrf import phantoms, train
 
-    return train([phantoms.brain_tumour(seed) for seed in range(3)], preset="brain-tumour")
+    return train([phantoms.brain_tumour(seed) for seed in range(3)], preset="brain-tumour", quick=True)

@@ -216,3 +216,13 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     code = "import levelcrf.solvers._kernels.lattice as l; assert l.drain(l.empty_set(9) + 5, l.listed([1, 1])) == 2"
     settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, cwd=tmp_path, check=True)
+
+
+def test_pieces_beyond_the_limit_go_unless_they_are_strong_or_fixed():
+    node = np.full((12, 60), -3.0)
+    node[2:10, 2:12] = node[2:10, 16:24] = node[4:8, 30:34] = node[4:8, 44:48] = 3
+    fixed = np.zeros(node.shape)
+    fixed[5, 45] = 1
+    kept = converge(Energy(node, 0.2, fixed=fixed, pieces=1), node > 0).mask
+    assert kept[5, [5, 20, 32, 46]].tolist() == [True, True, False, True]
+    assert converge(Energy(node, 0.2), node > 0).mask[5, 32]

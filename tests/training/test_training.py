@@ -87,7 +87,7 @@ def test_a_model_of_slices_takes_a_volume_slice_by_slice(slice_model, head):
         (lambda case: replace(case, labels=0 * case.labels), {}, "hold no object"),
         (lambda case: replace(case, labels=0 * case.labels + 1), {}, "hold no background"),
         (lambda case: case, {"structures": {"core": (7,)}}, r"no core \(label 7\)"),
-        (lambda case: case, {"structures": {"a": (1,), "b": (1, 2)}}, "Label 1 is listed twice"),
+        (lambda case: case, {"structures": {"a": (2, 1), "b": (1, 2)}}, "listed twice"),
         (lambda case: case, {"preset": "liver"}, "preset = 'liver'"),
     ],
 )
@@ -103,3 +103,15 @@ def test_progress_can_cancel(quick_train, heads):
 
     with pytest.raises(Cancelled):
         quick_train(heads, progress=stop)
+
+
+def test_one_piece_is_learned_where_the_labels_agree(model, quick_train, heads):
+    labels = heads[0].labels.copy()
+    labels[6:8, 4:9, 12:20] = 1
+    assert model.structures[0].pieces == 1
+    assert quick_train([replace(heads[0], labels=labels), *heads[1:]]).structures[0].pieces is None
+
+
+def test_the_threshold_is_the_node_potential_alone(model, head):
+    result = model.with_tuning(0, model.structures[0].tuning.changed(bias=9)).segment(head(10), solver="threshold")
+    assert dice(result.mask, result.probability("object") > 0.5) > 0.99

@@ -128,7 +128,7 @@ class _Known:
 
 def predict_logits(network: MLP, rows: Floats) -> Floats:
     """Of each structure against the likeliest other class. Shape (structures, rows)."""
-    return one_vs_best_logits(network.scores(rows)).clip(-SURE, SURE)
+    return one_vs_best_logits(network.scores(rows).T).clip(-SURE, SURE)
 
 
 def _remoteness(stack: FeatureStack, logits: Floats, points: Array) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 from levelcrf.core.case import Case
 from levelcrf.core.parallel import Progress, quiet
 from levelcrf.core.volume import Array, Floats, Grid, Mask
-from levelcrf.features.paper import mirror_columns
 from levelcrf.filters.gaussian import gaussian
 from levelcrf.filters.min_max import min_max_filter
 from levelcrf.interactive.corrections import longest_side
@@ -54,7 +53,9 @@ class FeatureStack:
         """Without `outlined`, the whole view is kept even if it seems to hold a body."""
         progress(0, "Computing the features")
         blank = replace(case, labels=np.zeros(case.grid.shape, np.uint8), known=None)
-        plan = PreprocessingPlan.from_cases([blank], [Structure(name="any")], TrainSettings(), 1)
+        plan = PreprocessingPlan.from_cases(
+            [blank], [Structure(name="any")], TrainSettings(stretch=True, paper=True), 1
+        )  # upright
         whole = case.grid.upright()
         extent = plan.extent if outlined else np.multiply(whole.shape, whole.spacing)
         spacing = whole.spacing if np.prod(np.divide(extent, whole.spacing)) <= NATIVE_VOXELS else plan.spacing
@@ -101,7 +102,7 @@ class FeatureStack:
 
 def _maps(scan: Scan) -> Iterator[Array]:
     """Each spans a few units, so that one level of noise suits them all."""
-    unit, mirror = min(scan.spacing[1:]), mirror_columns(scan)
+    unit = min(scan.spacing[1:])
 
     def blur(array: Array, voxels: float) -> Floats:
         return gaussian(array, voxels * unit, scan.spacing)
@@ -110,7 +111,7 @@ def _maps(scan: Scan) -> Iterator[Array]:
         blurs = {voxels: blur(image, voxels) for voxels in SCALES}
         yield from blurs.values()
         yield np.sqrt(blur((image - blurs[2]) ** 2, 2))
-        yield from (blurs[voxels] - blurs[voxels].take(mirror, axis=2) for voxels in (2, 4))
+        yield from (blurs[voxels] - scan.mirrored(blurs[voxels]) for voxels in (2, 4))
         yield from (blur(extreme, 1) for extreme in min_max_filter(blurs[1], 3 * unit, scan.spacing))
     yield 2 * scan.depth
     for index, step in zip(np.indices(scan.grid.shape, sparse=True), scan.spacing, strict=True):

@@ -118,10 +118,10 @@ def latest_model(project: Project) -> Model | None:
 
 
 def retrain(project: Project, progress: Progress = quiet) -> Model:
-    """Train on the project as `levelcrf train` would, keep the model there, and note its score."""
+    """Train on the project as `levelcrf train --quick` would, keep the model there, and note its score."""
     project.refresh()
     structures, masks = project.structures, sum(map(project.finished, project.records.values()))
-    model = train(project.entries(labelled=True), progress=progress, **project.choices())
+    model = train(project.entries(labelled=True), progress=progress, quick=True, **project.choices())
     pairs = zip(model.structures, structures, strict=True)
     coloured = tuple(learned.model_copy(update={"colour": own.colour}) for learned, own in pairs)
     model = model.model_copy(update={"structures": coloured})

@@ -13,6 +13,7 @@ from levelcrf.annotate.feature_stack import FeatureStack
 from levelcrf.core.case import Case
 from levelcrf.core.energy import Energy
 from levelcrf.core.parallel import Progress, quiet
+from levelcrf.core.segment import Classes
 from levelcrf.core.volume import Array, Box, Floats, Grid, Volume, bounding_box
 from levelcrf.filters.gaussian import gaussian
 from levelcrf.filters.geodesic import geodesic
@@ -162,7 +163,7 @@ class ScribbleFit:
         edge = edge_weights(tones, np.full(len(tones), FACE * stack.unit / len(tones)), scan.spacing)
         potentials = []
         for k, structure in enumerate(self.structures):
-            sides = sides_of(self.painted[patch], k + 1)
+            sides = sides_of(self.painted[patch], Classes.of(self.structures), k)
             node = logits[k] - Volume(fit.remoteness[k], stack.lattice).resample_to(scan.grid).data
             node = gaussian(node.clip(-SURE), 0.6 * stack.unit, scan.spacing)
             if given is not None:

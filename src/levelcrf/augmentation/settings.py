@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from levelcrf.core.volume import Array
 from levelcrf.preprocessing.scan import Example
 
 
@@ -59,3 +60,41 @@ class AugmentationSettings:
             shift=0.12 + 0.16 * few,
             sizes=min(max(zoom, 0.07), 0.4),
         )
+
+
+@dataclass(frozen=True)
+class CropAugmentation:
+    """Standard deviations for a network's crops. `elastic` is in pixels, and `translation` is of its positions."""
+
+    degrees: float = 15
+    mirror: tuple[bool, bool] = (False, False)  # along rows and columns
+    zoom: float = 0.18
+    shear: float = 0.05
+    elastic: float = 2.5
+    translation: float = 0.1
+    gain: float = 0.28
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], axis: int, lesions: bool, oriented: bool) -> CropAugmentation:
+        """For slices across `axis`. They are mirrored wherever the patients look the same that way round."""
+        if not oriented:
+            return cls(degrees=25, mirror=(True, True))
+        lateral = examples[0].scan.lateral
+        down, across = (_is_symmetric(examples, one) or (lesions and one == lateral) for one in range(3) if one != axis)
+        return cls(mirror=(down, across))
+
+
+def _is_symmetric(examples: Sequence[Example], axis: int) -> bool:
+    """Whether mirroring one patient's image and labels makes them no less like the other patients'."""
+    if len({example.patient for example in examples}) < 4:
+        return False
+    classes = range(1, max(int(example.target.max()) for example in examples) + 1)
+
+    def thumbnail(example: Example) -> Array:
+        maps = [*np.arcsinh(example.scan.image), *(example.target == k for k in classes)]
+        return example.scan.thumbnail(maps)
+
+    thumbnails = np.array([thumbnail(example) for example in examples[:40]])
+    others = thumbnails.sum(axis=0) - thumbnails
+    plain, mirrored = ((one * others).sum(axis=(0, 2, 3, 4)) for one in (thumbnails, np.flip(thumbnails, axis + 2)))
+    return bool((mirrored > 0.85 * plain).all())

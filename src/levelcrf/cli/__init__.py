@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "Score the methods by cross-validation.",
     "report": "Write a report for each case and a table for the cohort.",
     "samples": "List the sample scans, or download one.",
+    "weights": "Download the pretrained weights ahead of time.",
 }
 
 

@@ -46,7 +46,7 @@ def _write_demo(name: str, parent: Path | None) -> None:
 
     with progress_bar() as progress:
         cases = sample_dataset(name, progress)
-        model = train(cases[1:], preset=sample(name).preset, progress=progress)
+        model = train(cases[1:], preset=sample(name).preset, quick=True, progress=progress)
     prediction = model.prepare(cases[0])
     case = prediction.case
     states = Timeline()

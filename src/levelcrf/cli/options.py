@@ -116,16 +116,18 @@ class TrainOptions:
 
     preset: Annotated[Preset | None, setting(TrainSettings, "preset")] = None
     paper: Annotated[bool | None, setting(TrainSettings, "paper", "--paper")] = None
+    quick: Annotated[bool | None, setting(TrainSettings, "quick", "--quick")] = None
     kind: Annotated[Kind | None, setting(TrainSettings, "kind")] = None
     shape_term: Annotated[ShapeForm | None, setting(TrainSettings, "shape_term")] = None
     labels: Annotated[
         str | None, Option(metavar="1,4", help="The label values that make up the structure. By default, all but 0.")
     ] = None
     structure: Annotated[
-        list[str] | None, Option(metavar="NAME=1,4", help="A named structure and its label values. Repeat for more.")
+        list[str] | None, Option(metavar="NAME=1,4", help="A named structure and its label values. They may overlap.")
     ] = None
     prior: Annotated[bool | None, setting(TrainSettings, "prior")] = None
     working_spacing: Annotated[float | None, setting(TrainSettings, "spacing")] = None
+    effort: Annotated[float | None, setting(TrainSettings, "effort")] = None
     seed: Annotated[int | None, setting(TrainSettings, "seed")] = None
 
     def choices(self, dataset: Path) -> dict[str, Any]:

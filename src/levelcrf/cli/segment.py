@@ -18,7 +18,10 @@ def segment(
     dataset: DatasetPath,
     output: OutputFolder,
     *,
-    solver: Annotated[Solver, Option(help="The graph cut ignores the shape prior and the start.")] = "level-set",
+    solver: Annotated[
+        Solver,
+        Option(help="The graph cut ignores the shape prior and the start. Threshold is the node potential alone."),
+    ] = "level-set",
     beta: Annotated[float | None, setting(Tuning, "beta")] = None,
     start: Annotated[
         str, Option(metavar="outline|prior|FILE", help="Where the contour begins. From a mask, no new regions appear.")
@@ -55,6 +58,9 @@ def segment(
         kept = sum(mask.kept for mask in masks)
         say(f"Masks in {output}: {len(masks)} of {len(outcomes)}" + (f" ({kept} already done)." if kept else "."))
         if len(trained.structures) > 1:
-            say("Labels: " + ", ".join(f"{part.label} = {part.name}" for part in trained.structures))
+            say(
+                "Labels: "
+                + ", ".join(f"{'+'.join(map(str, sorted(part.labels)))} = {part.name}" for part in trained.structures)
+            )
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         fail(errors)

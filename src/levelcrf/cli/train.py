@@ -30,6 +30,7 @@ def train(
     show_notes(sorted(notes))
     channels = (name + " (read as CT)" * ct for name, ct in zip(model.channels, model.plan.ct, strict=True))
     say(f"Saved {output}. Training cases: {model.training_cases}. Channels: {', '.join(channels)}.")
+    say(model.describe())
     for line in model.expected_scores():
         say(line)
 

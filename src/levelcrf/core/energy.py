@@ -76,6 +76,8 @@ class Energy:
         Hard constraints: 1 where a voxel must be inside, -1 where it must be outside, and 0 elsewhere.
     regions
         The graph that the cut runs on in place of the voxels.
+    pieces
+        The most separate pieces that the inside may have. The level set honours it, and the graph cut ignores it.
 
     Attributes
     ----------
@@ -92,6 +94,7 @@ class Energy:
         shape: ShapeTerm | None = None,
         fixed: ArrayLike | None = None,
         regions: Regions | None = None,
+        pieces: int | None = None,
     ) -> None:
         self.node: Floats = np.ascontiguousarray(node, np.float32)
         if self.node.ndim not in (2, 3) or not self.node.size:
@@ -107,6 +110,7 @@ class Energy:
             raise InputError(f"The constraints have shape {self.fixed.shape}, but the nodes have {self.node.shape}.")
         self.shape = shape
         self.regions = regions
+        self.pieces = pieces
 
     @property
     def voxel_volume(self) -> float:

@@ -22,6 +22,7 @@ Floats = NDArray[np.float32]
 Box = tuple[slice, ...]
 
 UPRIGHT = np.array([[0.0, 0, -1], [0, -1, 0], [1, 0, 0]])  # a column for each axis: its direction in RAS+
+THICK = 1.9  # times the pixel
 SAME_PLACE = 0.02  # voxels; headers round positions, so nearer than this is the same
 
 
@@ -52,10 +53,31 @@ class Grid:
     def planar(self) -> bool:
         return 1 in self.shape
 
+    @property
+    def directions(self) -> Array:
+        """A column for each axis: the way that it runs."""
+        return self.affine[:3, :3] / self.spacing
+
+    @property
+    def thick_axis(self) -> int | None:
+        """The axis across the acquired slices, if they are much thicker than their pixels are wide."""
+        thick = not self.planar and max(self.spacing) > THICK * sorted(self.spacing)[1]
+        return int(np.argmax(self.spacing)) if thick else None
+
     def upright(self) -> Grid:
         """The same voxels in upright order. A single slice has its one-voxel axis first, whatever its plane."""
-        cosines = UPRIGHT.T @ (self.affine[:3, :3] / self.spacing)
-        axes = max(permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
+        return self.oriented(UPRIGHT)
+
+    def oriented(self, directions: Array, thick_first: float = 0) -> Grid:
+        """The same voxels, with axes that run as nearly as they can along three directions.
+
+        Putting thick slices first is worth `thick_first`, against the sum of the three cosines.
+        """
+        cosines, thick = directions.T @ self.directions, self.thick_axis
+        axes = max(
+            permutations(range(3)),
+            key=lambda axes: np.abs(cosines[range(3), axes]).sum() + thick_first * (axes[0] == thick),
+        )
         runs = [(axis, cosines[role, axis] < 0) for role, axis in enumerate(axes)]
         runs.sort(key=lambda run: self.shape[run[0]] > 1)
         reorder = np.diag([0.0, 0, 0, 1])
@@ -88,7 +110,7 @@ class Grid:
     def region_of(self, part: Grid) -> Box:
         """The voxels here that a parallel grid touches."""
         ends = part.to(self)[:3] @ np.array([[-0.5, -0.5, -0.5, 1], [*(size - 0.5 for size in part.shape), 1]]).T
-        return tuple(slice(max(int(np.floor(first)), 0), int(np.ceil(last)) + 1) for first, last in ends)
+        return tuple(slice(max(int(np.floor(first)), 0), int(np.ceil(last)) + 1) for first, last in np.sort(ends))
 
     def matches(self, other: Grid) -> bool:
         """Whether both have the same voxels in the same order."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from levelcrf.core.jit import compiled
 from levelcrf.core.volume import Array, Floats
-from levelcrf.features.paper import mirror_columns
 from levelcrf.filters.gaussian import gaussian
 from levelcrf.preprocessing.normalisation import compressed_intensities
 from levelcrf.preprocessing.scan import Scan
@@ -99,7 +98,6 @@ class MultiscaleFeatures(FeatureBank):
         super().__init__(scan, unit, 15 * len(scan.names) + 1)
         self._channels: list[tuple[int, bool]] = []  # for each map: its channel, and whether it is a brightness
         dense = scan.grid.planar or len(scan.names) == 1
-        mirror = mirror_columns(scan)
         for channel, (name, image) in enumerate(zip(scan.names, compressed_intensities(scan), strict=True)):
             if landmarks and not scan.ct:
                 mean, contrast = against_surroundings(image, SURROUNDINGS * unit, scan.spacing)
@@ -115,7 +113,7 @@ class MultiscaleFeatures(FeatureBank):
                 if radius in (2, 4):
                     self.add(f"{scale}, texture", np.sqrt(self.blur((image - blurred) ** 2, radius / 2)))
                 if symmetry and radius > 1:
-                    self.add(f"{scale}, less its mirror image", blurred - blurred.take(mirror, axis=2))
+                    self.add(f"{scale}, less its mirror image", blurred - scan.mirrored(blurred))
                 self._channels += [(channel, False)] * (len(self.maps) - len(self._channels))
         self.add("depth", scan.depth)
 

@@ -83,7 +83,7 @@ def start_demo(panel: SegmentWidget, name: str) -> None:
             progress(0, f"Training on {len(cases) - 1} other scans")
             from levelcrf.training.train import train
 
-            return train(cases.entries[1:], preset=sample(name).preset, progress=progress)
+            return train(cases.entries[1:], preset=sample(name).preset, quick=True, progress=progress)
 
         def play(model: Model) -> None:
             panel.workspace.use_model(model, f"{name} demo", cases.entries[1:])

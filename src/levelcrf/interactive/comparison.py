@@ -12,7 +12,8 @@ from scipy.special import logit
 from levelcrf.core.energy import Energy
 from levelcrf.core.errors import InputError
 from levelcrf.core.metrics import dice, jaccard
-from levelcrf.core.volume import Array, Floats, Volume
+from levelcrf.core.segment import Classes
+from levelcrf.core.volume import Array, Floats, Mask, Volume
 from levelcrf.interactive.warm_up import warm_up
 from levelcrf.models.model import Model
 from levelcrf.models.prediction import Prediction, Segmentation
@@ -72,19 +73,20 @@ def baseline_result(baseline: Model, prediction: Prediction) -> Result:
     began = time.thread_time()
     found = theirs.solve()
     seconds = time.thread_time() - began
-    masks = tuple(Volume(found.labels.data == one.label, found.labels.grid) for one in found.structures)
+    masks = tuple(Volume(one.inside(found.labels.data), found.labels.grid) for one in found.structures)
     return Result(found, masks, seconds)
 
 
 def scores_of(result: Result, prediction: Prediction, index: int, target: Array | None) -> ResultScores:
     """Score a result under the prediction's energy, whatever made it. `target` is as `target_of` gives it."""
-    found = result.segmentation.labels.data == result.segmentation.structures[index].label
+    found, classes = _mask(result, index), Classes.of(prediction.structures)
     plain = replace(
         prediction, potentials=tuple(replace(potentials, shape=None) for potentials in prediction.potentials)
     )
     energy = sum(score(plain.energy(index), result.masks[index].resample_to(prediction.grid).data >= 0.5).values())
     overlaps = [
-        None if target is None else measure(found, target == index + 1, target >= 0) for measure in (dice, jaccard)
+        None if target is None else measure(found, classes.inside(target, index), target >= 0)
+        for measure in (dice, jaccard)
     ]
     return ResultScores(overlaps[0], overlaps[1], int(np.count_nonzero(found)), energy, result.seconds)
 
@@ -94,12 +96,14 @@ def disagreement(results: Sequence[Result]) -> Volume:
     grid = results[0].segmentation.labels.grid
     differ = np.zeros(grid.shape, bool)
     for index in range(len(results[0].masks)):
-        first, *others = (
-            result.segmentation.labels.data == result.segmentation.structures[index].label for result in results
-        )
+        first, *others = (_mask(result, index) for result in results)
         for other in others:
             differ |= first != other
     return Volume(differ, grid)
+
+
+def _mask(result: Result, index: int) -> Mask:
+    return result.segmentation.structures[index].inside(result.segmentation.labels.data)
 
 
 def node_from_probability(name: str, probability: Volume, prediction: Prediction) -> Floats:

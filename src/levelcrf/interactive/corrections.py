@@ -14,6 +14,7 @@ from skimage.segmentation import flood
 
 from levelcrf.core.errors import InputError
 from levelcrf.core.jit import compiled
+from levelcrf.core.segment import Classes
 from levelcrf.core.volume import Array, Floats, Grid, Mask, Volume, bounding_box
 from levelcrf.filters.gaussian import gaussian
 from levelcrf.filters.min_max import min_max_filter
@@ -37,15 +38,16 @@ def correct(prediction: Prediction, strokes: Array) -> Prediction:
     """
     strokes = np.reshape(strokes, prediction.case.grid.shape)
     painted = scribbles_on(Volume(strokes, prediction.case.grid), prediction.grid, prediction.structures)
+    classes = Classes.of(prediction.structures)
     potentials = [
-        apply_scribbles(one, sides_of(painted, k), prediction.scan, structure, longest_side(prediction.scan))
-        for k, (one, structure) in enumerate(zip(prediction.potentials, prediction.structures, strict=True), 1)
+        apply_scribbles(one, sides_of(painted, classes, k), prediction.scan, structure, longest_side(prediction.scan))
+        for k, (one, structure) in enumerate(zip(prediction.potentials, prediction.structures, strict=True))
     ]
     return replace(prediction, potentials=tuple(potentials), strokes=strokes)
 
 
 def scribbles_on(strokes: Volume, grid: Grid, structures: Sequence[Structure]) -> Array:
-    """Strokes on a working grid: -1 unpainted, 0 background, and k for the k-th structure, from 1.
+    """Strokes on a working grid: -1 unpainted, and else the number of the class. See `Classes`.
 
     A voxel takes the painted voxel nearest its centre, so that a thin stroke survives on a coarse grid.
     """
@@ -53,7 +55,7 @@ def scribbles_on(strokes: Volume, grid: Grid, structures: Sequence[Structure]) -
     strokes = Volume(strokes.data[box], strokes.grid.crop(box))
     at = np.nonzero(strokes.data)
     values = strokes.data[at]
-    labels = [BACKGROUND, *(structure.label for structure in structures)]
+    labels = [BACKGROUND, *Classes.of(structures).labels[1:]]
     if (stray := values[~np.isin(values, labels)]).size:
         raise InputError(f"The strokes hold the label {stray[0]}, which belongs to no structure.")
     classes = np.full(BACKGROUND + 1, -1, np.int8)
@@ -69,9 +71,9 @@ def scribbles_on(strokes: Volume, grid: Grid, structures: Sequence[Structure]) -
     return painted
 
 
-def sides_of(painted: Array, k: int) -> Array:
+def sides_of(painted: Array, classes: Classes, k: int) -> Array:
     """The k-th structure's constraints: 1 inside, -1 outside and 0 where nothing is painted."""
-    return 2 * (painted == k).view(np.int8) - (painted >= 0)
+    return 2 * classes.inside(painted, k).view(np.int8) - (painted >= 0)
 
 
 def longest_side(scan: Scan) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from levelcrf.core.metrics import dice
 from levelcrf.core.parallel import Progress, quiet
+from levelcrf.core.segment import Classes
 from levelcrf.core.volume import Array, Floats, Mask, Volume
 from levelcrf.models.prediction import Prediction
 from levelcrf.models.structure import Structure
@@ -78,6 +79,8 @@ class Run:
             if target is None
             else Volume(target, prediction.case.grid).resample_to(prediction.grid, labels=True).data
         )
+        classes = Classes.of(prediction.structures)
+        self._truths = [] if self._target is None else [classes.inside(self._target, k) for k in range(len(starts))]
         self._timelines = [Timeline(max_bytes // len(starts)) for _ in starts]
         self._metrics: list[StepMetrics] = []
         self._begin(prediction, settings, starts)
@@ -143,7 +146,7 @@ class Run:
     def _numbers(self, index: int, state: State) -> dict[str, float]:
         numbers = state.terms | {"voxels": float(np.count_nonzero(state.mask))}
         if self._target is not None:
-            numbers["dice"] = dice(state.mask, self._target == index + 1, self._target >= 0)
+            numbers["dice"] = dice(state.mask, self._truths[index], self._target >= 0)
         return numbers
 
     def _states_at(self, step: int) -> tuple[State, ...]:

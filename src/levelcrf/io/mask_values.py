@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from levelcrf.core.errors import InputError
 from levelcrf.core.volume import Array
-from levelcrf.io.formats.common import COLOUR_NAMES, PICTURES, Image
+from levelcrf.io.formats.common import COLOUR_NAMES, PICTURES, Image, nrrd_fields
 
 FAINTEST = 32  # of 255; a fainter label is lost in a JPEG's ringing
 THIRD_TONES = ((0.25, 4), (0.06, 8))
@@ -28,6 +28,8 @@ def label_values(path: Path, image: Image) -> Array:
         if any(np.ptp(plane[painted]) for plane in planes):
             raise InputError(f"{path}: the mask is in several colours. Save it with one whole number for each label.")
         return painted.view(np.uint8)
+    if len(planes) > 1 and image.format == "nrrd" and "Segment0_ID" in nrrd_fields(path):
+        return _flattened(path, planes)
     if len(planes) > 1:
         raise InputError(f"{path}: the mask has {len(planes)} channels. Save it as one label map.")
     data = planes[0]
@@ -47,6 +49,19 @@ def smallest_type(labels: Array) -> Array:
         return labels
     kind = np.result_type(np.min_scalar_type(int(labels.min())), np.min_scalar_type(int(labels.max())))
     return labels.astype(kind, copy=False)
+
+
+def _flattened(path: Path, layers: Sequence[Array]) -> Array:
+    """3D Slicer's layers as one map, if their segments nest: the smaller has the voxel, so the larger can be told."""
+    segments = [(value, layer == value) for layer in layers for value in np.unique(layer[layer != 0])]
+    labels = np.zeros_like(layers[0])
+    for value, inside in sorted(segments, key=lambda segment: -segment[1].sum()):
+        if len(np.unique(labels[inside])) > 1 or (labels == value).any():
+            raise InputError(
+                f"{path}: its layers' segments overlap without nesting, or share a value. Save it as one label map."
+            )
+        labels[inside] = value
+    return smallest_type(labels)
 
 
 def _two_tones(path: Path, colours: Array) -> Array:

@@ -32,21 +32,22 @@ class ActiveRegions(PaperFeatures):
 
     @classmethod
     def fit(cls, training_set: TrainingSet, progress: Progress) -> tuple[Self, HeldOut]:
-        examples, structures, settings = training_set.examples, training_set.structures, training_set.settings
+        examples, classes, settings = training_set.examples, training_set.classes, training_set.settings
         base = cls.standard(examples, settings.symmetry)
 
         def count(example: Example) -> Array:
-            """Shape (background and structures, features, bins)."""
+            """Shape (classes, features, bins)."""
             known = (example.target >= 0) & example.scan.roi
             cells = example.target[known].astype(int) * BINS + _bins(base.maps(example.scan)[:, known])
-            counts = [np.bincount(row, minlength=(structures + 1) * BINS).reshape(-1, BINS) for row in cells]
+            counts = [np.bincount(row, minlength=len(classes) * BINS).reshape(-1, BINS) for row in cells]
             return np.stack(counts, axis=1).astype(float)
 
         counts = in_parallel(count, examples, part(progress, 0, 0.8), "Computing features")
 
         def fit(chosen: Sequence[int]) -> Any:
             total = np.sum([counts[index] for index in chosen], axis=0)
-            log_ratio = _log_density(total[1:]) - _log_density(total.sum(axis=0) - total[1:])
+            inside = np.tensordot(classes.members.T, total, 1)
+            log_ratio = _log_density(inside) - _log_density(total.sum(axis=0) - inside)
             return cls(**dict(base), log_ratio=log_ratio.astype(np.float32))
 
         return refit_by_fold(fit, training_set, part(progress, 0.8, 1))

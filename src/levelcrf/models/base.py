@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from levelcrf.core.case import folds_by_patient
 from levelcrf.core.parallel import Progress, in_parallel
+from levelcrf.core.segment import Classes
 from levelcrf.core.stored import Stored
-from levelcrf.core.volume import Array, Floats
+from levelcrf.core.volume import Array, Floats, Mask
 from levelcrf.models.prediction import Potentials
 from levelcrf.preprocessing.scan import Example, Scan
 from levelcrf.settings import TrainSettings
@@ -18,17 +19,25 @@ from levelcrf.settings import TrainSettings
 ENSEMBLE_SIZE = 4  # the fewest ensemble members for a new scan
 CERTAIN = 30.0  # logits beyond this say nothing more
 
-HeldOut = Callable[[int], list[Potentials]]
-"""The evidence for the training example at a position, from a fit that did not see its fold."""
+HeldOut = dict[int, Callable[[], list[Potentials]]]
+"""For the positions of some or all training examples, the potentials from a fit that did not see their folds."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """What to learn from, and how many structures to find in it."""
+    """What to learn from, and the classes to find in it."""
 
     examples: Sequence[Example]
-    structures: int
+    classes: Classes
     settings: TrainSettings
+
+    @property
+    def structures(self) -> int:
+        return self.classes.members.shape[1]
+
+    def truth(self, index: int, k: int) -> Mask:
+        """The k-th structure in the example at a position."""
+        return self.classes.inside(self.examples[index].target, k)
 
     @cached_property
     def folds(self) -> list[list[int]]:
@@ -90,6 +99,10 @@ class PotentialModel(Stored):
         """The node and edge terms of each structure."""
         raise NotImplementedError
 
+    def describe(self) -> str:
+        """Where the node potential comes from, if training chose that."""
+        return ""
+
     def alternatives(self) -> list[Self]:
         """This model with each other value of an edge setting that cross-validation should choose."""
         return []
@@ -120,6 +133,9 @@ def refit_by_fold(
 ) -> tuple[L, HeldOut]:
     """Fit on every example, and again without each fold."""
     subsets = [range(len(training_set.examples)), *(training_set.train_indices if len(training_set.folds) > 1 else [])]
-    whole, *partial = in_parallel(fit, subsets, progress, "Learning")
-    blind = partial or [whole]
-    return whole, lambda index: blind[training_set.fold_of[index]].potentials(training_set.examples[index].scan)
+    whole, *by_fold = in_parallel(fit, subsets, progress, "Learning")
+    blind = by_fold or [whole]
+    return whole, {
+        index: partial(blind[training_set.fold_of[index]].potentials, example.scan)
+        for index, example in enumerate(training_set.examples)
+    }

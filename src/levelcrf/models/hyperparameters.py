@@ -19,7 +19,8 @@ class CascadeHyperparameters(Hyperparameters):
     hidden: tuple[int, ...] = (64, 32)
     hidden_with_landmarks: tuple[int, ...] = (96, 48)
     copies: int = 3  # augmented copies of each scan, at most
-    copied_voxels: int = 14_000_000
+    warped_voxels: int = 5_000_000  # in all the copies
+    lesion_voxels: int = 14_000_000
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,17 @@ class SuperpixelHyperparameters(Hyperparameters):
     refiner_samples: int = 200_000
     refiner_steps: int = 2400
     refiner_hidden: tuple[int, ...] = (64, 32)
+
+
+@dataclass(frozen=True)
+class UNetHyperparameters(Hyperparameters):
+    members: int = 2
+    steps: int = 800
+    batch: int = 6  # crops of the largest size; smaller ones are more
+    crop: int = 128
+    rate: float = 8e-3  # the encoder's is half
+    decay: float = 0.05
+    at_structure: float = 0.6  # the share of crops that are taken there
+    held_out: float = 0.6  # the share of the steps in which a member does not see its fold
+    length: tuple[int, int, int] = (160, 256, 640)  # of a slice, in pixels: usually, and at most in a volume and alone
+    through: float = 9  # pixels through the thinnest structure

@@ -62,7 +62,9 @@ class LinearCRF(PaperFeatures):
             rng = np.random.default_rng([settings.seed, index])
             count = max(ROWS // len(examples), 300)
             return [
-                PseudoLikelihoodSamples.sample(maps, maps, target == k + 1, known, scan.spacing, count, rng)
+                PseudoLikelihoodSamples.sample(
+                    maps, maps, training_set.truth(index, k), known, scan.spacing, count, rng
+                )
                 for k in range(structures)
             ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from levelcrf.io.channels import match_channels
 from levelcrf.models.active_regions import ActiveRegions
 from levelcrf.models.base import Weights
 from levelcrf.models.linear import LinearCRF
-from levelcrf.models.neural.cascade import Cascade
+from levelcrf.models.neural.model import NeuralCRF
 from levelcrf.models.neural.slice_nets import SliceNets
 from levelcrf.models.ood import TrainingStatistics
 from levelcrf.models.prediction import Prediction, Segmentation
@@ -38,7 +39,7 @@ class Model(model_file.Saved):
     settings: TrainSettings
     plan: PreprocessingPlan = Field(alias="frame")
     statistics: TrainingStatistics = Field(alias="familiar", repr=False)
-    potential_model: Cascade | SliceNets | LinearCRF | ActiveRegions | SuperpixelCRF = Field(
+    potential_model: NeuralCRF | SliceNets | LinearCRF | ActiveRegions | SuperpixelCRF = Field(
         alias="learner", discriminator="kind", repr=False
     )
     structures: tuple[Structure, ...] = Field(min_length=1)
@@ -70,6 +71,13 @@ class Model(model_file.Saved):
         """The learned node and edge weights of each structure."""
         return self.potential_model.weights(self.channels)
 
+    def describe(self) -> str:
+        """The plan that training chose."""
+        plan, sides = self.plan, " x ".join(f"{step:.3g}" for step in self.spacing[int(self.planar) :])
+        said = f"Plan: works at {sides} {'mm' if plan.measured else 'pixels'}"
+        said += ", within the body" * plan.outlined + ", in the acquired plane" * (plan.axes is not None)
+        return f"{said}. {self.potential_model.describe()}".strip()
+
     def expected_scores(self) -> list[str]:
         """What a user can expect of it, in a sentence for each structure."""
         if all(structure.score is None for structure in self.structures):
@@ -95,11 +103,13 @@ class Model(model_file.Saved):
         matched = match_channels(case, self.channels)
         scan = preprocess(matched, self.plan)
         potentials = [
-            found.with_prior(structure.prior, scan, self.settings.shape_term)
+            replace(found.with_prior(structure.prior, scan, self.settings.shape_term), pieces=structure.pieces)
             for structure, found in zip(self.structures, self.potential_model.potentials(scan), strict=True)
         ]
         complaints = other_modalities(matched, self.plan.ct) or self.statistics.warnings(scan, self.plan.extent)
         warnings = [f"{case.name}: {UNLIKE_TRAINING}: {complaint}." for complaint in complaints]
+        if not scan.grid.matches(scan.grid.upright()):
+            scan, potentials = scan.upright(), [one.upright(scan) for one in potentials]
         return Prediction(
             case, scan, self.structures, tuple(potentials), (*matched.notes[len(case.notes) :], *warnings)
         )
@@ -110,7 +120,15 @@ class Model(model_file.Saved):
 
     def features(self, prediction: Prediction) -> dict[str, Callable[[], Array]]:
         """What the model looks at, by name. Each call gives an array on the prediction's grid."""
-        return self.potential_model.features(prediction.scan)
+        grid = prediction.scan.grid
+        if self.plan.axes is None:
+            return self.potential_model.features(prediction.scan)
+        scan = preprocess(prediction.case, self.plan)
+
+        def upright(feature: Callable[[], Array]) -> Array:
+            return Volume(feature(), scan.grid).resample_to(grid).data
+
+        return {name: partial(upright, feature) for name, feature in self.potential_model.features(scan).items()}
 
     def segment(
         self, case: Case, *, solver: Solver = "level-set", beta: float | None = None, start: Start | Array = "outline"
@@ -147,7 +165,12 @@ class Model(model_file.Saved):
         )
         usual = results[len(results) // 2].warnings
         doubts = [result.doubt for result in results if result.mask.any()]
-        return Segmentation.checked(case.name, labels, self.structures, usual, float(np.mean(doubts or [1])))
+
+        def logits(index: int) -> Array:
+            slices = [result.logits(index) for result in results if result.logits]
+            return Volume(np.concatenate(slices), upright).resample_to(case.grid).data
+
+        return Segmentation(labels, self.structures, usual, float(np.mean(doubts or [1])), logits).checked(case.name)
 
 
 def load_model(path: str | PathLike[str]) -> Model:

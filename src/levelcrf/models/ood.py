@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import combinations, permutations, product
 
 import numpy as np
 
 from levelcrf.core.stored import Stored, StoredArray
-from levelcrf.core.volume import Array, Volume
+from levelcrf.core.volume import Array
 from levelcrf.filters.gaussian import gaussian
 from levelcrf.preprocessing.scan import Scan
 
@@ -18,7 +17,6 @@ SHELLS = 5
 DETAIL = 3  # the last of the summary numbers, which thick slices change
 UNLIKE = 3.0  # deviations from the training scans' usual values, as a root mean square
 OTHER_SIZE = 1.5  # times the usual length
-CELLS = 12  # along each axis of the thumbnail
 ALIKE = 0.999  # the correlation of two channels that are one image
 AXES = ("head and feet", "front and back", "left and right")
 
@@ -125,7 +123,7 @@ class TrainingStatistics(Stored):
             if self._order(found, i, j) < -0.25
         ]
         squares = ((found - self.usual) / self.deviation) ** 2
-        if scan.native and np.max(np.divide(scan.native[0].grid.spacing, scan.spacing)) > 1.5:
+        if scan.native and np.max(np.divide(scan.native[0].grid.spacing, scan.grid.spacing)) > 1.5:
             squares = squares[:, :-DETAIL]
         odd = [
             name for name, distance in zip(scan.names, np.sqrt(squares.mean(axis=1)), strict=True) if distance > UNLIKE
@@ -180,16 +178,7 @@ def _size(scan: Scan) -> Array:
 
 
 def _thumbnail(scan: Scan) -> Array:
-    """The channels and the body, on a few voxels whatever the scan's size. Each has mean 0 and length 1."""
-    shape = (1 if scan.grid.planar else CELLS, CELLS, CELLS)
-    zoom = np.diag([*np.divide(scan.grid.shape, shape), 1])
-    zoom[:3, 3] = (zoom.diagonal()[:3] - 1) / 2
-    grid = replace(scan.grid, shape=shape, affine=scan.grid.affine @ zoom)
-    maps = np.array(
-        [Volume(values, scan.grid).resample_to(grid).data for values in (*np.arcsinh(scan.image), scan.body)], "f4"
-    )
-    maps -= maps.mean(axis=(1, 2, 3), keepdims=True)
-    return maps / np.sqrt(np.square(maps).sum(axis=(1, 2, 3), keepdims=True) + 1e-6)
+    return scan.thumbnail([*np.arcsinh(scan.image), scan.body])
 
 
 def _reorderings(planar: bool) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:

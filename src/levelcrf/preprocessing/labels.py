@@ -7,7 +7,7 @@ import numpy as np
 
 from levelcrf.core.case import Case
 from levelcrf.core.errors import InputError
-from levelcrf.core.segment import Segment
+from levelcrf.core.segment import Classes, Segment
 from levelcrf.core.volume import Array, Volume, bounding_box
 from levelcrf.filters.min_max import min_max_filter
 from levelcrf.preprocessing.scan import Example, Scan
@@ -16,15 +16,18 @@ RAGGED_MM = 20
 
 
 def target_of(case: Case, structures: Sequence[Segment], stretch: bool = False) -> Array:
-    """On the case's grid: -1 where the label is unknown, 0 for background, and k for the k-th structure, from 1.
+    """On the case's grid: -1 where the label is unknown, and else the number of its class. See `Classes`.
 
     With `stretch`, the axial slices beyond the labelled ones are unknown.
     """
     if case.labels is None:
         raise InputError(f"{case.name}: the case has no labels.")
     target = np.zeros_like(case.labels, np.int8)
-    for number, structure in enumerate(structures, 1):
-        target[np.isin(case.labels, structure.values, kind="sort") if structure.values else case.labels != 0] = number
+    for number, members in enumerate(Classes.of(structures).members[1:], 1):
+        held = [{*structure.values} for structure, member in zip(structures, members, strict=True) if member]
+        others = (structure.values for structure, member in zip(structures, members, strict=True) if not member)
+        values = sorted(set.intersection(*held).difference(*others))
+        target[np.isin(case.labels, values, kind="sort") if values else case.labels != 0] = number
     if case.known is not None:
         target[~case.known] = -1
     if stretch:
@@ -43,7 +46,7 @@ def make_example(scan: Scan, case: Case, structures: Sequence[Segment], stretch:
     target = np.full(scan.grid.shape, -1, np.int8)
     most, known = np.zeros((2, *scan.grid.shape), np.float32)
     # Each working voxel takes the commonest known label in it, so that a thin stroke survives.
-    for value in range(len(structures) + 1):
+    for value in range(len(Classes.of(structures))):
         share = Volume(full == value, box).resample_to(scan.grid).data
         target[share > most] = value
         most = np.maximum(most, share)

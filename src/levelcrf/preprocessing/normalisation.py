@@ -52,18 +52,23 @@ class IntensityLevels:
         np.copyto(values, self.air, where=~self.imaged(channel))
         return values.clip(AIR_HU, METAL_HU, out=values) if self.ct else values
 
-    def normalised(self, channel: Array, body: Mask) -> Array:
-        """CT in hundreds of Hounsfield units; anything else standardised by its own tissue."""
+    def scale(self, channel: Array, body: Mask) -> tuple[float, float]:
+        """What becomes 0, and the new unit: hundreds of Hounsfield units, or else that of its own tissue."""
         if self.ct:
-            return channel / HU_PER_UNIT
+            return 0.0, HU_PER_UNIT
         tissue = channel[body & (channel > self.skin)]
-        return standardised(channel, tissue if tissue.size else channel)
+        return robust_scale(channel, tissue if tissue.size else channel)
+
+
+def robust_scale(channel: Array, tissue: Array) -> tuple[float, float]:
+    """The tissue's median and interquartile range. Where the tissue is flat, the channel's range stands in."""
+    low, middle, high = np.percentile(tissue, [25, 50, 75]).tolist()
+    return middle, max(high - low, 0.01 * float(np.ptp(channel))) or 1.0
 
 
 def standardised(channel: Array, tissue: Array) -> Array:
-    """Less the tissue's median, over its interquartile range. Where the tissue is flat, the range stands in."""
-    low, middle, high = np.percentile(tissue, [25, 50, 75]).tolist()
-    return (channel - middle) / (max(high - low, 0.01 * float(np.ptp(channel))) or 1.0)
+    zero, unit = robust_scale(channel, tissue)
+    return (channel - zero) / unit
 
 
 def compressed_intensities(scan: Scan) -> Array:

@@ -21,7 +21,7 @@ HEAD_OVER_BRAIN = np.array([1.1, 1.2, 1.2])
 
 def preprocess(case: Case, plan: PreprocessingPlan) -> Scan:
     """The case as a model sees it."""
-    case = match_channels(replace(case, labels=None, known=None), plan.channels).upright()
+    case = plan.reoriented(match_channels(replace(case, labels=None, known=None), plan.channels))
     given = case.grid
     case = _in_model_units(case, plan)
     if plan.aligned:
@@ -38,14 +38,26 @@ def preprocess(case: Case, plan: PreprocessingPlan) -> Scan:
     def placed(part: Grid) -> Grid:
         return replace(part, affine=given.affine @ part.to(case.grid))
 
-    image, native = [], []
+    image, native, scales = [], [], []
     for levels, channel in zip(thumbnail.levels, case.resample_to(box).channels.values(), strict=True):
         cleaned = levels.cleaned(channel)
-        image.append(levels.normalised(Volume(cleaned, box).resample_to(grid).data, body))
+        resampled = Volume(cleaned, box).resample_to(grid).data
+        zero, unit = levels.scale(resampled, body)
+        image.append((resampled - zero) / unit)
         native.append(Volume(cleaned, placed(box)))
-    depth, fills_view = depth_inside(body, grid.spacing), outline is None
+        scales.append((zero, unit))
     return Scan(
-        plan.channels, np.stack(image), placed(grid), grid.spacing, body, depth, fills_view, all(plan.ct), (*native,)
+        names=plan.channels,
+        image=np.stack(image),
+        grid=placed(grid),
+        spacing=grid.spacing,
+        body=body,
+        depth=depth_inside(body, grid.spacing),
+        fills_view=outline is None,
+        ct=all(plan.ct),
+        native=tuple(native),
+        scales=tuple(scales),
+        lateral=2 if plan.axes is None else int(np.abs(plan.axes)[:, 0].argmax()),
     )
 
 

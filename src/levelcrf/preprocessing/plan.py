@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -27,8 +27,10 @@ THUMBNAIL_VOXELS = 600_000  # the outline is found on about this many
 CUT = 0.1  # of the image's border; a body that covers more runs out of the view
 USUAL_VOXELS = 550_000  # a working grid that is quick to solve on
 USUAL_PIXELS = 300_000
+FEWEST_PIXELS, WIDE = 60_000, 24  # a picture is shrunk towards the one while the other lie across its structure
 FINE_VOXELS = 4_000_000  # the most that a thin structure may ask for
 
+Vector = tuple[float, float, float]
 Lengths = Annotated[tuple[PositiveFloat, ...], Field(min_length=3, max_length=3)]
 
 
@@ -100,7 +102,7 @@ class PreprocessingPlan(Stored):
     ct
         Whether each channel is in Hounsfield units.
     spacing, extent
-        The working spacing and the usual size of the body's box, along the upright axes.
+        The working spacing and the usual size of the body's box, along the axes of a `Scan`.
     measured
         Whether those are millimetres. Otherwise they are pixels.
     outlined
@@ -109,6 +111,9 @@ class PreprocessingPlan(Stored):
         Whether the channels show the same anatomy, so that one that has moved can be put back.
     stripped
         Whether they were brains with no skull.
+    axes
+        Where they were acquired in thick slices that are not axial: the usual directions of their axes, as rows, with
+        the one across the slices first. Otherwise scans are upright.
     """
 
     channels: tuple[str, ...] = Field(min_length=1)
@@ -120,6 +125,10 @@ class PreprocessingPlan(Stored):
     outlined: bool
     aligned: bool
     stripped: bool
+    axes: tuple[Vector, Vector, Vector] | None = None
+
+    def reoriented(self, case: Case) -> Case:
+        return _reoriented(case, self.axes)
 
     @classmethod
     def from_cases(
@@ -130,6 +139,10 @@ class PreprocessingPlan(Stored):
         cases = [match_channels(case, names).upright() for case in cases]
         ct = tuple(2 * sum(may_be_ct(case, name) for case in cases) >= len(cases) for name in names)
         cases = [case for case in cases if not other_modalities(case, ct, certain=True)] or cases
+        stripped = settings.brain and not any(case.grid.planar or has_skull(case) for case in cases)
+        # A labelled stretch and superpixels are of axial slices.
+        axes = None if settings.stretch or settings.kind == "superpixels" else _acquired_axes([c.grid for c in cases])
+        cases = [_reoriented(case, axes) for case in cases]
         thumbnails = [Thumbnail.of(case, ct) for case in cases]
         targets = [target_of(case, structures) for case in cases]
         outlined = all(
@@ -149,6 +162,8 @@ class PreprocessingPlan(Stored):
             # A few scans leave time for a finer grid.
             usual = (USUAL_PIXELS if planar else USUAL_VOXELS) * max(1, 3 / total)
             finest = min(spacing_for(usual, extent, native), thick / 3)
+            if planar and settings.kind == "crf" and not settings.paper:  # a coarser grid lets the features see further
+                finest = max(finest, min(thick / WIDE, spacing_for(FEWEST_PIXELS, extent, native)))
             finest = max(finest, spacing_for(FINE_VOXELS, extent, native))
         return cls(
             channels=names,
@@ -159,8 +174,27 @@ class PreprocessingPlan(Stored):
             measured=all(case.grid.measured for case in cases),
             outlined=outlined,
             aligned=settings.brain or all(map(_is_registered, cases)),
-            stripped=settings.brain and not planar and not any(has_skull(case) for case in cases),
+            stripped=stripped,
+            axes=axes,
         )
+
+
+def _reoriented(case: Case, axes: Sequence[Vector] | None) -> Case:
+    """The slices stay first until they are about 60° from the training scans'."""
+    return case.upright() if axes is None else case.resample_to(case.grid.oriented(np.transpose(axes), 0.75))
+
+
+def _acquired_axes(grids: Sequence[Grid]) -> Any:
+    """The mean directions of upright grids, unless most have no thick slices or axial ones."""
+    thick = [grid for grid in grids if grid.thick_axis is not None]
+    if 2 * len(thick) <= len(grids) or all(grid.thick_axis == 0 and grid.directions[2, 0] > 0.85 for grid in thick):
+        return None
+    across = thick[len(thick) // 2].thick_axis
+    mean = thick[len(thick) // 2].directions[:, sorted(range(3), key=lambda axis: axis != across)]
+    for _ in range(3):
+        left, _, right = np.linalg.svd(np.mean([grid.oriented(mean, 0.75).directions for grid in thick], axis=0))
+        mean = left @ right
+    return mean.T.round(4).tolist()
 
 
 def other_modalities(case: Case, ct: Sequence[bool], certain: bool = False) -> list[str]:

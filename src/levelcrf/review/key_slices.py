@@ -78,8 +78,8 @@ def _picture(open_case: OpenCase, channel: str, plane: str, index: int, box: Box
         """From (row, column) of the slice."""
         return (corner + (points[:, ::-1] + 0.5) * steps * zoom).round(1)
 
-    def path(label: int) -> str:
-        loops = (approximate_polygon(loop - 1, 0.2) for loop in find_contours(np.pad(labels == label, 1), 0.5))
+    def path(inside: Array) -> str:
+        loops = (approximate_polygon(loop - 1, 0.2) for loop in find_contours(np.pad(inside, 1), 0.5))
         return "".join("M" + " ".join(f"{x:g},{y:g}" for x, y in placed(loop)) + "Z" for loop in loops)
 
     structures = () if bare else open_case.model.structures
@@ -102,7 +102,7 @@ def _picture(open_case: OpenCase, channel: str, plane: str, index: int, box: Box
         caption=", ".join(filter(None, caption)),
         png=_png(image, WINDOWS[window] if window else contrast_limits(case.channels[channel][box])),
         place=[*corner.round(2).tolist(), *extent.round(2).tolist()],
-        outlines=[(structure.colour, path(structure.label)) for structure in structures],
+        outlines=[(structure.colour, path(structure.inside(labels))) for structure in structures],
         diameters=diameters,
         marks=(*sides(case, across), *sides(case, down)[::way]),
         bar=round(bar * zoom, 2),

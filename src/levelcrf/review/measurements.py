@@ -11,6 +11,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull, distance
 
 from levelcrf.core.case import Case
+from levelcrf.core.segment import innermost
 from levelcrf.core.volume import Array, Grid, Mask, bounding_box
 
 if TYPE_CHECKING:
@@ -100,9 +101,10 @@ def measure(
     box = bounding_box(labels > 0)
     corner = [part.start for part in box]
     labels, channels = labels[box], {name: data[box] for name, data in case.channels.items()}
-    groups = [(structure.name, [structure.label]) for structure in structures]
-    if len(groups) > 1:
-        groups.append((TOGETHER, [structure.label for structure in structures]))
+    groups = [(structure.name, list(structure.labels)) for structure in structures]
+    every = innermost(structures)
+    if all(len(values) < len(every) for _, values in groups):
+        groups.append((TOGETHER, list(every)))
     if level is None:
         height = height if case.grid.planar else None
         level = corner[0] + int(np.isin(labels, list(muscles)).sum(axis=(1, 2)).argmax())

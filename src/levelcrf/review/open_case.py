@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from levelcrf.core.case import Case
+from levelcrf.core.segment import innermost
 from levelcrf.core.volume import Array, Volume
 from levelcrf.io.values import is_hounsfield
 from levelcrf.preprocessing.registration import register_channels
@@ -66,8 +67,8 @@ class OpenCase:
     def muscles(self) -> list[int]:
         """The labels of the structures called muscle, or else all those of a model trained for muscle."""
         structures = self.model.structures if self.ct else ()
-        named = [structure.label for structure in structures if "muscle" in structure.name.casefold()]
-        return named or [structure.label for structure in structures if self.model.settings.muscle]
+        named = [structure for structure in structures if "muscle" in structure.name.casefold()]
+        return list(innermost(named or (structures if self.model.settings.muscle else ())))
 
     @property
     def takes_slice(self) -> bool:

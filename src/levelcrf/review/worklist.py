@@ -16,6 +16,7 @@ from levelcrf.batch.cohort import loaded, run_cohort
 from levelcrf.core.case import Case, Entry
 from levelcrf.core.errors import InputError
 from levelcrf.core.parallel import Progress, quiet
+from levelcrf.core.segment import innermost
 from levelcrf.io.channels import match_channels
 from levelcrf.review.open_case import OpenCase
 from levelcrf.review.record import Review, RunLengthMask
@@ -113,7 +114,7 @@ class Worklist:
             scan=scan,
             model=self.fingerprint,
             version=metadata.version("napari-levelcrf"),
-            structures={structure.label: structure.name for structure in result.structures},
+            structures={label: structure.name for label, structure in innermost(result.structures).items()},
             level=level if sliced else None,
             sliced=sliced,
             proposed=labels,

@@ -15,6 +15,7 @@ from levelcrf.solvers._kernels.sparse_field import Field, advance, motion_of, re
 from levelcrf.solvers.distance import band, change_sides, front_of, spans
 from levelcrf.solvers.scoring import checked_mask
 from levelcrf.solvers.state import State
+from levelcrf.solvers.topology import surplus
 
 __all__ = ["band", "converge", "evolve"]
 
@@ -55,6 +56,8 @@ def evolve(energy: Energy, start: Array | State, settings: EvolveSettings | None
             contour.drive(tracker.node(front))
             changed = True
         converged = not contour.moving and not changed
+        if converged and energy.pieces:
+            change_sides(contour.grid, front.reshape(-1), listed(surplus(energy, front > 0)))
         yield state(step, converged)
         if converged:
             return

@@ -11,6 +11,7 @@ from levelcrf.core import metrics
 from levelcrf.core.case import Case, Dataset, Entry, folds_by_patient
 from levelcrf.core.errors import InputError
 from levelcrf.core.parallel import Progress, part, quiet
+from levelcrf.core.segment import Classes
 from levelcrf.core.volume import Array
 from levelcrf.io.channels import match_channels
 from levelcrf.models.model import Model
@@ -18,7 +19,8 @@ from levelcrf.models.prediction import Prediction, Segmentation
 from levelcrf.preprocessing.labels import target_of
 from levelcrf.settings import EvolveSettings, Kind, Solver, TrainSettings, train_settings
 from levelcrf.study.scores import Evaluation, Score
-from levelcrf.training.train import structures_of, train
+from levelcrf.training.labels import structures_of
+from levelcrf.training.train import train
 
 
 @dataclass(frozen=True)
@@ -167,19 +169,27 @@ def _score(
         case = replace(case, patient=entry.patient)
         predictions = {kind: model.prepare(case) for kind, model in models.items()}
         first = next(iter(predictions.values()))
-        truth = target_of(case, first.structures, settings.stretch)
+        target, classes = target_of(case, first.structures, settings.stretch), Classes.of(first.structures)
         scores = []
         for method in methods:
             found = method.solve(predictions[method.kind or settings.kind]).labels.data
             scores += [
-                Score(case.name, case.patient, fold, s.name, method.name, *_measure(case, found == s.label, truth, k))
-                for k, s in enumerate(first.structures, 1)
+                Score(
+                    case.name,
+                    case.patient,
+                    fold,
+                    s.name,
+                    method.name,
+                    *_measure(case, s.inside(found), classes.inside(target, k), target >= 0),
+                )
+                for k, s in enumerate(first.structures)
             ]
     return Evaluation(tuple(scores), first.warnings, notes=case.notes)
 
 
-def _measure(case: Case, found: Array, target: Array, k: int) -> tuple[float, float, float | None, str, float | None]:
-    known, truth = target >= 0, target == k
+def _measure(
+    case: Case, found: Array, truth: Array, known: Array
+) -> tuple[float, float, float | None, str, float | None]:
     return (
         metrics.dice(found, truth, known),
         metrics.jaccard(found, truth, known),

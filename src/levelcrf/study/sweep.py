@@ -11,6 +11,7 @@ from levelcrf.core.case import Entry, folds_by_patient
 from levelcrf.core.errors import InputError
 from levelcrf.core.metrics import dice
 from levelcrf.core.parallel import Progress, in_parallel, part, quiet
+from levelcrf.core.segment import Classes
 from levelcrf.core.volume import Array, Mask
 from levelcrf.models.model import Model
 from levelcrf.models.prediction import Prediction
@@ -65,13 +66,15 @@ def sweep(
 
 def trial_of(prediction: Prediction, index: int, start: Mask, target: Array | None) -> Trial:
     """It is measured on the case's own grid: by Dice, or with no `target` by the voxels inside."""
-    alone = replace(prediction, structures=(prediction.structures[index],), potentials=(prediction.potentials[index],))
+    structure = prediction.structures[index].model_copy(update={"shared": ()})
+    alone = replace(prediction, structures=(structure,), potentials=(prediction.potentials[index],))
+    truth = None if target is None else Classes.of(prediction.structures).inside(target, index)
 
     def measure(end: State) -> float:
         found = alone.segmentation([end.phi]).labels.data > 0
-        return float(np.count_nonzero(found)) if target is None else dice(found, target == index + 1, target >= 0)
+        return float(np.count_nonzero(found)) if target is None or truth is None else dice(found, truth, target >= 0)
 
-    return Trial(prediction.scan, alone.potentials[0], start, measure, None if target is None else target == index + 1)
+    return Trial(prediction.scan, alone.potentials[0], start, measure, truth)
 
 
 def unseen_trials(model: Model, entries: Sequence[Entry], index: int, progress: Progress) -> Iterator[Trial]:

@@ -21,6 +21,7 @@ EDGES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # the mean cost of a face, in logi
 BIASES = (-8.0, -6.0, -4.0, -3.0, -2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
 BETAS = {"signed": (0.0, 0.05, 0.15, 0.4, 1.0, 3.0), "squared": (0.0, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)}
 WORTH = 0.001  # a smaller gain in mean Dice is taken for noise
+ERRORS = 1.5  # and so is one within this many standard errors
 SETTINGS = EvolveSettings(max_steps=400)
 
 
@@ -64,7 +65,12 @@ class Candidate:
 def default_candidate(potential_model: PotentialModel, trials: Sequence[Trial]) -> Candidate:
     """A face costs on average as much as one voxel's unit of logits."""
     costs = [
-        np.mean([edge[trial.truth].mean() for edge in trial.adapted(potential_model).potentials.edge[1:]])
+        np.mean(
+            [
+                edge[trial.truth].mean() if np.any(trial.truth) else edge.mean()
+                for edge in trial.adapted(potential_model).potentials.edge[1:]
+            ]
+        )
         / min(trial.scan.spacing[1:])
         for trial in trials
     ]
@@ -105,8 +111,12 @@ class _CoordinateSearch:
         """Keep a balance if it is better, and say whether it was."""
         scores = candidate.scores(self.trials, progress)
         gains = scores - self.top
-        # A start that is known to be good is left only for a gain beyond its standard error.
-        error = 0 if candidate.potential_model.likely_bias is None else gains.std() / np.sqrt(max(len(gains) - 1, 1))
+        # A start that is known to be good is left only for a clear gain.
+        error = (
+            0
+            if candidate.potential_model.likely_bias is None
+            else ERRORS * gains.std() / np.sqrt(max(len(gains) - 1, 1))
+        )
         if better := bool(gains.mean() > WORTH + error):
             self.best, self.top = candidate, scores
         return better

@@ -19,6 +19,7 @@ from napari.utils.colormaps import DirectLabelColormap
 
 from levelcrf.core.case import Case
 from levelcrf.core.contrast import contrast_limits
+from levelcrf.core.segment import innermost
 from levelcrf.core.volume import Array, Grid, Volume
 from levelcrf.gui.common.geometry import KEY, Origin, go_to, grid_of, is_length, origin_of, placement
 from levelcrf.gui.common.workspace import unwrapped, workspace
@@ -245,7 +246,7 @@ def name_structures(layer: Any, structures: Sequence[Structure]) -> None:
 
 
 def colours_of(structures: Sequence[Structure]) -> dict[int, str]:
-    return {structure.label: structure.colour for structure in structures}
+    return {label: structure.colour for label, structure in innermost(structures).items()}
 
 
 def put_layer(viewer: Any, role: str, kind: type, data: Any, grid: Grid, name: str, **style: Any) -> Any:

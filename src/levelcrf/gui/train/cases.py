@@ -62,7 +62,7 @@ class Row:
             return Verdict("Checking…")
         if isinstance(self.gist, str):
             return Verdict("Unreadable", self.gist, usable=False)
-        from levelcrf.training.train import problems, structures_of
+        from levelcrf.training.labels import problems, structures_of
 
         structures_of(settings)  # a mistyped structure is no fault of the case
 

@@ -9,7 +9,7 @@ from levelcrf.gui.common.controls.basics import Fold, plain_tip, stack
 from levelcrf.gui.common.controls.forms import SettingsForm
 from levelcrf.settings import Preset, TrainSettings, format_structures, parse_structures, train_settings
 
-_MAIN = ("preset", "kind", "paper")
+_MAIN = ("preset", "kind", "quick", "paper")
 _EXPERT = (
     "shape_term",
     "prior",
@@ -64,7 +64,9 @@ class Choices(QWidget):
     def settings(self) -> TrainSettings:
         """Raises `InputError` if the structures are mistyped."""
         parts = [part for part in self.structures.text().split(";") if part.strip()]
-        return self.expert.value.changed(kind=self.main.value.kind, structures=parse_structures(parts))
+        return self.expert.value.changed(
+            kind=self.main.value.kind, quick=self.main.value.quick, structures=parse_structures(parts)
+        )
 
     def unlabelled_value(self) -> int | None:
         return None if self.unlabelled.value() < 0 else self.unlabelled.value()
@@ -82,4 +84,6 @@ class Choices(QWidget):
         new, old = self.main.value, self.expert.value
         if (new.preset, new.paper) != (old.preset, old.paper):
             kind = new.kind if new.preset == old.preset else None
-            self.main.value = self.expert.value = train_settings(preset=new.preset, paper=new.paper, kind=kind)
+            self.main.value = self.expert.value = train_settings(
+                preset=new.preset, paper=new.paper, kind=kind, quick=new.quick
+            )

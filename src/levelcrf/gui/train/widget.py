@@ -127,7 +127,7 @@ class TrainWidget(Panel):
         self.expected.say()
         self.notes.say()
         if model is not None:
-            self.expected.say(*model.expected_scores())
+            self.expected.say(model.describe(), *model.expected_scores())
             self.weights.describe(model)
             if self.workspace.training and not self.cases.rows:
                 self.choices.use(model.settings.preset, model.settings.structures)

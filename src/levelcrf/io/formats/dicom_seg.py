@@ -12,7 +12,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from levelcrf.core.errors import InputError
-from levelcrf.core.segment import Segment
+from levelcrf.core.segment import Segment, innermost
 from levelcrf.core.volume import Volume
 from levelcrf.io.formats.dicom_frames import DicomFrame, frames_of, stack_frames
 
@@ -28,7 +28,10 @@ COPIED = (
 def write_seg(
     path: Path, labels: Volume, files: Sequence[Path], structures: Sequence[Segment], about: str = ""
 ) -> None:
-    """Write one binary segment for each structure, and for any other value in `labels`, in order of value."""
+    """Write one binary segment for each structure, and for any other value in `labels`, in order of value.
+
+    Structures that overlap give segments that do.
+    """
     frames = [frame for file in files for frame in frames_of(file)]
     grid, places, placed = stack_frames(files[0].parent, frames)
     if not placed:
@@ -37,18 +40,24 @@ def write_seg(
         raise InputError(f"{files[0].parent}: the DICOM files have changed since they were read.")
     if len(files) > 1:
         frames, places = frames[: grid.shape[0]], places[: grid.shape[0]]  # repeats of the slices come after
-    named = {structure.label: structure for structure in structures}
-    values = sorted({*named, *np.unique(labels.data).tolist()} - {0}) or [1]
-    numbers = np.zeros(values[-1] + 1, labels.data.dtype)
-    numbers[values] = range(1, len(values) + 1)
+    others = {*np.unique(labels.data).tolist()} - {0, *innermost(structures)}
+    parts = [*((one.label, one) for one in structures), *((value, None) for value in others)] or [(1, None)]
+    parts.sort(key=lambda part: part[0])
+    pixels = labels.data[places]
+    if any(structure.shared for structure in structures):
+        pixels = np.stack([one.inside(pixels) if one else pixels == value for value, one in parts], axis=-1)
+    else:
+        pixels = np.searchsorted([0, *(value for value, _ in parts)], np.arange(parts[-1][0] + 1)).astype(pixels.dtype)[
+            pixels
+        ]
     release = version("napari-levelcrf")
     try:
         with warnings.catch_warnings(action="ignore"):  # they are of the scan's own header, and may quote a name
             segmentation = highdicom.seg.Segmentation(
                 source_images=_sources(frames),
-                pixel_array=numbers[labels.data[places]],
+                pixel_array=pixels,
                 segmentation_type="BINARY",
-                segment_descriptions=[_segment(int(numbers[v]), v, named.get(v), release) for v in values],
+                segment_descriptions=[_segment(number, *part, release) for number, part in enumerate(parts, 1)],
                 series_instance_uid=generate_uid(),
                 series_number=900,
                 sop_instance_uid=generate_uid(),

@@ -117,17 +117,20 @@ def to_itk(volume: Volume) -> sitk.Image:
 
 @one_at_a_time()
 def write_nrrd(path: Path, labels: Volume, structures: Sequence[Segment], about: str = "") -> None:
-    """Write a label map, with names and colours in the fields that 3D Slicer reads."""
-    image = to_itk(labels)
+    """Write a label map, with names and colours in the fields that 3D Slicer reads. Overlaps get a layer each."""
+    layered = any(structure.shared for structure in structures)
+    layers = [one.inside(labels.data) * np.uint8(one.label) for one in structures] if layered else [labels.data]
+    images = [to_itk(Volume(layer, labels.grid)) for layer in layers]
+    image = sitk.Compose(images) if layered else images[0]
     if about:
         image.SetMetaData("Description", about)
     for index, structure in enumerate(structures):
         fields = {
-            "ID": f"Segment_{structure.label}",
+            "ID": f"Segment_{index + 1 if layered else structure.label}",
             "Name": " ".join(structure.name.split()),
             "Color": " ".join(f"{part / 255:.4f}" for part in bytes.fromhex(structure.colour[1:])),
             "LabelValue": str(structure.label),
-            "Layer": "0",
+            "Layer": str(index * layered),
         }
         for key, value in fields.items():
             image.SetMetaData(f"Segment{index}_{key}", value)
@@ -137,6 +140,6 @@ def write_nrrd(path: Path, labels: Volume, structures: Sequence[Segment], about:
         raise OSError(str(error).splitlines()[-1]) from error
     # ITK does not report a write that fails part of the way.
     with suppress(EOFError, zlib.error):
-        if len(gzip.decompress(path.read_bytes().partition(b"\n\n")[2])) == labels.data.nbytes:
+        if len(gzip.decompress(path.read_bytes().partition(b"\n\n")[2])) == sum(layer.nbytes for layer in layers):
             return
     raise OSError("the file was cut short; the disk may be full")

@@ -1,6 +1,6 @@
 """What the default models share: an associative CRF round the logits that networks give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,19 +14,23 @@ from levelcrf.models.crf import ROWS, PseudoLikelihoodSamples, edge_weights, fit
 from levelcrf.models.neural.mlp import RULED_OUT
 from levelcrf.models.prediction import Potentials
 from levelcrf.preprocessing.normalisation import compressed_intensities
-from levelcrf.preprocessing.scan import Example, Scan
+from levelcrf.preprocessing.scan import Scan
 
 LEAST_PROBABILITY = 0.2  # below this nothing is marked, so that a scan with nothing in it can come out empty
 
 
 class Neural(PotentialModel):
-    """`influence` tells how much the networks lean on each feature. `v` has a row for each structure."""
+    """`influence` tells how much the networks lean on each feature. `v` has a row for each structure.
+
+    With `lesions` a scan may have none or several, so no threshold is lowered to find one.
+    """
 
     memorises: ClassVar[bool] = True
     likely_bias: ClassVar[float | None] = 0.5
 
     influence: dict[str, float]
     v: StoredArray
+    lesions: bool = False
 
     def logits(self, scan: Scan) -> Floats:
         """Each structure's logits against the likeliest other class."""
@@ -38,7 +42,7 @@ class Neural(PotentialModel):
     def potentials_from(self, logits: Floats, scan: Scan) -> list[Potentials]:
         return [
             Potentials(
-                bounded(node + _dice_optimal_shift(node), scan),
+                bounded(node if self.lesions else node + _dice_optimal_shift(node), scan),
                 edge_weights(_edge_features(scan, node), v, scan.spacing),
             )
             for node, v in zip(logits, self.v, strict=True)
@@ -49,10 +53,9 @@ class Neural(PotentialModel):
         return [Weights(self.influence, dict(zip(names, v, strict=True))) for v in self.v.tolist()]
 
 
-def learn_edges(training_set: TrainingSet, held_out: Sequence[Floats]) -> Floats:
-    """`v`, from logits for each example by a network that did not see it."""
-    examples, seed = training_set.examples, training_set.settings.seed
-    return np.array([_edge_weights(examples, held_out, k, seed) for k in range(training_set.structures)], np.float32)
+def learn_edges(training_set: TrainingSet, held_out: Mapping[int, Floats]) -> Floats:
+    """`v`, from logits for some examples by networks that did not see them."""
+    return np.array([_edge_weights(training_set, held_out, k) for k in range(training_set.structures)], np.float32)
 
 
 def _dice_optimal_shift(node: Floats) -> float:
@@ -67,18 +70,19 @@ def _edge_features(scan: Scan, node: Floats) -> Floats:
     return np.concatenate([4 * compressed_intensities(scan), 8 * expit(node)[None], np.zeros_like(node)[None]])
 
 
-def _edge_weights(examples: Sequence[Example], held_out: Sequence[Floats], k: int, seed: int) -> Array:
+def _edge_weights(training_set: TrainingSet, held_out: Mapping[int, Floats], k: int) -> Array:
     """v by pseudo-likelihood. Strokes that never touch hold no boundary, so then every edge feature counts alike."""
+    examples, seed = training_set.examples, training_set.settings.seed
 
     def sample(index: int) -> PseudoLikelihoodSamples:
         scan, target, node = examples[index].scan, examples[index].target, held_out[index][k]
-        count, rng = max(ROWS // len(examples), 300), np.random.default_rng([seed, index])
+        count, rng = max(ROWS // len(held_out), 300), np.random.default_rng([seed, index])
         known = (target >= 0) & scan.roi
         return PseudoLikelihoodSamples.sample(
-            node[None], _edge_features(scan, node), target == k + 1, known, scan.spacing, count, rng
+            node[None], _edge_features(scan, node), training_set.truth(index, k), known, scan.spacing, count, rng
         )
 
-    samples = in_parallel(sample, range(len(examples)))
+    samples = in_parallel(sample, held_out)
     if sum(rows.boundary for rows in samples) < 100 or not (v := fit_weights(samples)[1]).any():
         return np.ones(samples[0].neighbour_term.shape[1])
     return v

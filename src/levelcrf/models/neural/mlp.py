@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from levelcrf.core.jit import compiled
 from levelcrf.core.stored import Stored, StoredArray
-from levelcrf.core.volume import Array, Floats
+from levelcrf.core.volume import Array, Floats, Mask
 
 RATE = 6e-3
 DECAY = 0.05
@@ -105,10 +105,14 @@ class MLP(Stored):
         return rows
 
 
-def one_vs_best_logits(scores: Array) -> Floats:
-    """From scores of shape (rows, classes): each structure's logits against the likeliest other class, by row."""
-    by_class = np.ascontiguousarray(scores.T)
-    return np.array([by_class[k] - np.delete(by_class, k, axis=0).max(axis=0) for k in range(1, len(by_class))])
+def one_vs_best_logits(scores: Array, members: Mask | None = None) -> Floats:
+    """From scores with the classes first: each structure's likeliest class, less the likeliest of the others.
+
+    `members` is that of `Classes`. By default each class but the background is a structure.
+    """
+    scores = np.ascontiguousarray(scores)
+    groups = np.eye(len(scores), dtype=bool)[1:] if members is None else members.T
+    return np.array([scores[inside].max(axis=0) - scores[~inside].max(axis=0) for inside in groups])
 
 
 def fit_mlp(rows: Floats, labels: Array, chosen: Array, widths: Sequence[int], steps: int, seed: Sequence[int]) -> MLP:

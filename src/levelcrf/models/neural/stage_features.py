@@ -20,10 +20,11 @@ from levelcrf.filters.gaussian import gaussian
 from levelcrf.filters.min_max import min_max_filter
 from levelcrf.models.neural.mlp import MLP, RULED_OUT, one_vs_best_logits
 from levelcrf.preprocessing.bias_field import correct_bias_field
-from levelcrf.preprocessing.scan import Scan
+from levelcrf.preprocessing.scan import Example, Scan
 
 CHUNK = 4096
 IDENTITY = np.eye(3)[None]
+EMPHASIS = 0.2  # the share of samples that are taken there
 FAINT = 0.02  # where the prediction nearby is less likely than this, later stages do not look
 SURE = 2.0  # logits at which a prediction is left out of the estimate of shading
 MARGIN = 6  # voxels round the open ones that the prediction's features are computed on
@@ -52,10 +53,10 @@ class FeatureBatches:
     lattice: Mask
     chunks: Iterable[Floats]
 
-    def predict(self, networks: Sequence[MLP]) -> Floats:
+    def predict(self, networks: Sequence[MLP], members: Mask | None = None) -> Floats:
         """Each structure's logits against the likeliest other class, at every voxel."""
-        votes = [np.mean([network.scores(rows) for network in networks], axis=0) for rows in self.chunks]
-        judged = one_vs_best_logits(np.concatenate(votes))
+        scores = [np.mean([network.scores(rows) for network in networks], axis=0) for rows in self.chunks]
+        judged = one_vs_best_logits(np.concatenate(scores).T, members)
         logits = np.full((len(judged), *self.lattice.shape), RULED_OUT, np.float32)
         logits[:, self.lattice] = judged
         coarse, fine = Grid(self.lattice.shape, np.diag([*[self.step] * 3, 1.0])), Grid(self.shape, np.eye(4))
@@ -98,10 +99,13 @@ class StageFeatures:
         return FeatureBatches(self.open.shape, step, lattice, chunks)
 
     def sample(
-        self, target: Array, count: int, augmentation: AugmentationSettings, rng: np.random.Generator
+        self, example: Example, count: int, augmentation: AugmentationSettings, rng: np.random.Generator
     ) -> tuple[Floats, Array]:
         """Rows to train on, and their classes."""
-        points = np.transpose(np.unravel_index(np.sort(self._draw(target, count, rng)), target.shape))
+        target, emphasis = example.target, example.emphasis[self.open[*example.emphasis.T]]
+        extra = rng.choice(emphasis, round(EMPHASIS * count)) if len(emphasis) else emphasis
+        points = np.transpose(np.unravel_index(np.sort(self._draw(target, count - len(extra), rng)), target.shape))
+        points = np.concatenate([points, extra[target[*extra.T] >= 0]])
         return self._rows(points, augmentation, rng), target[*points.T]
 
     def _draw(self, target: Array, count: int, rng: np.random.Generator) -> Array:

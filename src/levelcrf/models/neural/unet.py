@@ -1,178 +1,129 @@
-"""A very small U-Net for slices, and its training. Images have shape (count, height, width, channels)."""
+"""A U-Net whose encoder is the first three stages of ResNet-18, and where it runs. Importing this imports PyTorch."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import pairwise
+from typing import Self
 
-import numpy as np
-from scipy.special import softmax
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from levelcrf.core.jit import compiled
-from levelcrf.core.parallel import Progress
-from levelcrf.core.stored import Stored, StoredArray
-from levelcrf.core.volume import Array, Floats
-from levelcrf.models.neural.convolution import convolve, convolve_back
+from levelcrf.core.volume import Array
 
-WIDTHS = (8, 16, 24, 32, 48)  # of each level, from the finest
-MULTIPLE = 2 ** (len(WIDTHS) - 1)  # of which an image's height and width must be
-RATE = 0.02
-BIAS_RATE = 8e-3
-DECAY = 0.05
-EASY = 0.97  # the Dice on recent batches, above which training hurries
-HURRY = 5
-ENTROPY = 5.0  # the weight of the cross-entropy, against 1 for Dice
-SOFTENING = 20.0  # pixels added to both sides of Dice's ratio
-
-Tape = list[Callable[[Floats], tuple[Floats, Floats]]]
-"""For each layer: from the loss's slope along its results, the slopes along its weights and along its inputs."""
+STRIDE = 16  # of the coarsest level, so the sides of an input are multiples of it
+ENCODER = (64, 64, 128, 256)  # channels at strides 2, 4, 8 and 16
+DECODER = (96, 64, 48, 16)  # and back
 
 
-class UNet(Stored):
-    """The layers are in the order of use. Each matrix's last row is its bias."""
+class UNet(nn.Module):
+    """It reads a slice, and at the coarsest level where each part of that lies in the scan."""
 
-    layers: tuple[StoredArray, ...]
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.encoder = _Encoder(channels)
+        self.bottleneck = _convolution(ENCODER[-1] + 3, DECODER[0], size=1)
+        self.context = nn.Sequential(*(_convolution(DECODER[0], DECODER[0], dilation=step) for step in (2, 3)))
+        self.reduce = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in pairwise(DECODER))
+        self.skip = nn.ModuleList(nn.Conv2d(*widths, 1) for widths in zip(ENCODER[2::-1], DECODER[1:], strict=True))
+        self.decoder = nn.ModuleList(_convolution(width, width) for width in DECODER[1:])
+        self.head, self.coarse_head = nn.Conv2d(DECODER[-1], classes, 1), nn.Conv2d(DECODER[1], classes, 1)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def scores(self, images: Floats, tape: Tape | None = None) -> Floats:
-        """Each class's log-probability, up to a constant for each pixel."""
-        layers = iter(self.layers)
-        levels = [_convolved(images, next(layers), 1, tape)]
-        for _ in WIDTHS[1:]:
-            levels.append(_convolved(_convolved(levels[-1], next(layers), 2, tape), next(layers), 1, tape))
-        values = levels.pop()
-        while levels:
-            coarse = _mixed(values, next(layers), tape).repeat(2, axis=2).repeat(2, axis=1)
-            values = _convolved(levels.pop() + coarse, next(layers), 1, tape)
-        return _mixed(values, next(layers), tape)
+    @classmethod
+    def of(cls, weights: Mapping[str, Array]) -> Self:
+        """A trained network, ready to run."""
+        with torch.device("meta"):  # which draws no random numbers
+            unet = cls(weights["encoder.conv1.weight"].shape[1], len(weights["head.bias"]))
+        state = {name: torch.from_numpy(values).float() for name, values in weights.items()}
+        unet.load_state_dict(state, assign=True)
+        return unet.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
-    def slopes(self, images: Floats, classes: Array) -> tuple[Floats, list[Floats]]:
-        """The scores, and the slope of the loss along each layer's weights. A class of -1 is unknown."""
-        tape: Tape = []
-        slopes, skipped = [], []
+    def forward(self, images: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's score at every pixel, and at every eighth for deep supervision."""
+        *skips, values = self.encoder(images.contiguous(memory_format=torch.channels_last))
+        placed = torch.cat([values, positions.to(values.dtype)], dim=1)
+        values = self.bottleneck(placed.contiguous(memory_format=torch.channels_last))
+        levels = [values + self.context(values)]
+        for reduce, skip, decode in zip(self.reduce, self.skip, self.decoder, strict=True):
+            levels.append(decode(F.interpolate(reduce(levels[-1]), scale_factor=2.0) + skip(skips.pop())))
+        scores, coarse = (part.float().contiguous() for part in (self.head(levels[-1]), self.coarse_head(levels[1])))
+        return F.interpolate(scores, scale_factor=2.0, mode="bilinear"), coarse
 
-        def back(errors: Floats) -> Floats:
-            slope, errors = tape.pop()(errors)
-            slopes.append(slope)
-            return errors
-
-        errors = back(_errors(scores := self.scores(images, tape), classes))
-        for _ in WIDTHS[1:]:
-            skipped.append(errors := back(errors))
-            pairs = errors[:, ::2] + errors[:, 1::2]
-            errors = back(pairs[:, :, ::2] + pairs[:, :, 1::2])
-        while skipped:
-            errors = back(back(errors)) + skipped.pop()
-        back(errors)
-        return scores, slopes[::-1]
-
-
-def fit_unet(
-    batch: Callable[[], tuple[Floats, Array]],
-    channels: int,
-    classes: int,
-    steps: int,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> UNet:
-    """Descend on a rate that rises and then falls to zero. An easy task hurries through that in fewer steps.
-
-    Hidden weights take Muon's steps, of which they need about half as many as of Adam's.
-    """
-    unet = UNet(layers=_first_layers(channels, classes, rng))
-    moments = [np.zeros((2, *layer.shape), np.float32) for layer in unet.layers]
-    step, done, overlap = 0, 0.0, np.zeros(2)
-    while (done := done + (HURRY if overlap[0] > EASY * overlap[1] else 1) / steps) < 1:
-        if step % 20 == 0:
-            progress(done, "Learning")
-        step, share = step + 1, min(done / 0.1, (1 - done) / 0.9)
-        images, truth = batch()
-        scores, slopes = unet.slopes(images, truth)
-        overlap = 0.95 * overlap + _overlap(scores, truth)
-        length = max(sum(float(np.vdot(slope, slope)) for slope in slopes) ** 0.5, 1.0)
-        for layer, slope, moment in zip(unet.layers, slopes, moments, strict=True):
-            hidden = 0 if layer is unet.layers[-1] else len(layer) - 1
-            _descend(layer, slope, moment, hidden, length, share, step)
-    return unet
+    @torch.no_grad()
+    def initialise(self, pretrained: Mapping[str, Tensor], colour: bool, generator: torch.Generator) -> None:
+        """Unless the input is a picture in colour, its channels share the first layer's filters for grey."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_uniform_(layer.weight, 5**0.5, generator=generator)
+                if layer.bias is not None:
+                    layer.bias.zero_()
+        for head in (self.head, self.coarse_head):
+            assert head.bias is not None
+            head.bias[0] = 3  # most pixels are background
+        state, channels = {name: pretrained[name] for name in self.encoder.state_dict()}, self.encoder.conv1.in_channels
+        if not colour:
+            state["conv1.weight"] = state["conv1.weight"].sum(dim=1, keepdim=True).repeat(1, channels, 1, 1) / channels
+        self.encoder.load_state_dict(state)
 
 
-def _first_layers(channels: int, classes: int, rng: np.random.Generator) -> tuple[Floats, ...]:
-    shapes: list[Sequence[int]] = [(9 * channels, WIDTHS[0])]
-    for fine, coarse in pairwise(WIDTHS):
-        shapes += [(9 * fine, coarse), (9 * coarse, coarse)]
-    for coarse, fine in pairwise(WIDTHS[::-1]):
-        shapes += [(coarse, fine), (9 * fine, fine)]
-    layers = [np.pad(rng.normal(0, (1.6 / rows) ** 0.5, (rows, units)), ((0, 1), (0, 0))) for rows, units in shapes]
-    last = rng.normal(0, 0.15, (WIDTHS[0] + 1, classes))
-    last[-1] = [3, *[0] * (classes - 1)]  # most pixels are background
-    return tuple(layer.astype(np.float32) for layer in (*layers, last))
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _convolved(images: Floats, layer: Floats, stride: int, tape: Tape | None) -> Floats:
-    if len(layer) != 9 * images.shape[3] + 1:  # the compiled loops do not check
-        raise ValueError("a layer does not fit its inputs")
-    results = convolve(images, layer, stride)
-    if tape is not None:
-        tape.append(partial(convolve_back, images, layer, stride, results, further=bool(tape)))
-    return results
+def has_bfloat16() -> bool:
+    """Where a processor only imitates it, it is slower than float32."""
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def _mixed(images: Floats, layer: Floats, tape: Tape | None) -> Floats:
-    """Each pixel's channels, mixed linearly."""
-    rows = images.reshape(-1, images.shape[3])
-
-    def back(errors: Floats) -> tuple[Floats, Floats]:
-        errors = errors.reshape(len(rows), -1)
-        slope = np.vstack([rows.T @ errors, np.ones(len(rows), np.float32) @ errors])
-        return slope, (errors @ layer[:-1].T).reshape(images.shape)
-
-    if tape is not None:
-        tape.append(back)
-    return (rows @ layer[:-1] + layer[-1]).reshape(*images.shape[:3], -1)
+def mixed_precision() -> torch.autocast:
+    return torch.autocast(device().type, torch.bfloat16, enabled=has_bfloat16())
 
 
-def _errors(scores: Floats, classes: Array) -> Floats:
-    """The slope of the cross-entropy less each image's soft Dice, which makes a small structure count like a large."""
-    by_class = np.ascontiguousarray(np.moveaxis(scores, 3, 0))
-    probabilities = softmax(np.maximum(by_class - by_class.max(axis=0), -25), axis=0) * (classes >= 0)
-    truth = classes == np.arange(len(probabilities))[:, None, None, None]
-    sizes = (probabilities + truth).sum(axis=(2, 3), keepdims=True) + SOFTENING
-    dice = (2 * (probabilities * truth).sum(axis=(2, 3), keepdims=True) + SOFTENING) / sizes
-    pull = (dice - np.float32(2) * truth) / (sizes * len(classes) * (len(probabilities) - 1))
-    pull[0] = 0
-    errors = probabilities * (pull - (probabilities * pull).sum(axis=0)) + ENTROPY / classes.size * (
-        probabilities - truth
-    )
-    return np.stack(list(errors), axis=3)
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Limit PyTorch in this thread alone, and leave the user's own setting as it is."""
+    torch.get_num_threads()  # a thread's first call would undo the limit
+    with threadpool_limits(count, "openmp"):
+        yield
 
 
-def _overlap(scores: Floats, classes: Array) -> Array:
-    """The two sides of Dice's ratio, over all the structures and images."""
-    found = scores.argmax(axis=3) * (classes >= 0)
-    return np.array([2 * np.sum((found == classes) & (found > 0)), np.sum(found > 0) + np.sum(classes > 0)])
+def _convolution(inputs: int, outputs: int, size: int = 3, dilation: int = 1) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-@compiled
-def _descend(layer: Floats, slope: Floats, moment: Floats, hidden: int, length: float, share: float, step: int) -> None:
-    """The first `hidden` rows take Muon's step, and the rest Adam's. `share` is of the full rate."""
-    momentum, energy, ahead = moment[0], moment[1], np.empty((hidden, layer.shape[1]), np.float32)
-    stride, total = share * BIAS_RATE * (1 - 0.99 ** float(step)) ** 0.5 / (1 - 0.9 ** float(step)), 0.0
-    for i in range(len(layer)):
-        for j in range(layer.shape[1]):
-            pull = slope[i, j] / length + 1e-9  # the small term keeps denormal numbers away, which are slow
-            momentum[i, j] += 0.1 * (pull - momentum[i, j])
-            if i < hidden:
-                ahead[i, j] = pull + 9 * momentum[i, j]
-                total += ahead[i, j] ** 2
-            else:
-                energy[i, j] += 0.01 * (pull * pull - energy[i, j])
-                layer[i, j] -= stride * momentum[i, j] / (np.sqrt(energy[i, j]) + 1e-8)
-    if hidden:
-        ahead *= np.float32(total**-0.5)
-        for _ in range(4):  # Newton-Schulz steps, which bring every singular value near 1
-            square = np.dot(ahead.T, ahead)
-            factor = np.float32(2.0315) * np.dot(square, square) - np.float32(4.775) * square
-            for j in range(len(factor)):
-                factor[j, j] += 3.4445
-            ahead = np.dot(ahead, factor)
-        for i in range(hidden):
-            for j in range(layer.shape[1]):
-                layer[i, j] -= share * RATE * (DECAY * layer[i, j] + ahead[i, j])
+class _Encoder(nn.Module):
+    """The layers bear the names that they have in the pretrained file."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(channels, ENCODER[0], 7, 2, 3, bias=False), nn.BatchNorm2d(ENCODER[0])
+        self.layer1, self.layer2, self.layer3 = (
+            nn.Sequential(_Residual(inputs, outputs), _Residual(outputs, outputs))
+            for inputs, outputs in pairwise(ENCODER)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        half = self.bn1(self.conv1(images)).relu_()
+        quarter = self.layer1(F.max_pool2d(half, 3, 2, 1))
+        eighth = self.layer2(quarter)
+        return [half, quarter, eighth, self.layer3(eighth)]
+
+
+class _Residual(nn.Module):
+    """One that doubles the channels halves the sides."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        self.downsample = nn.Sequential(*shortcut)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (self.bn2(self.conv2(self.bn1(self.conv1(values)).relu_())) + self.downsample(values)).relu_()

@@ -96,7 +96,7 @@ class SuperpixelCRF(PotentialModel):
             cls(tone=tone, templates=contours, window=window, terms=own, refiner=refiner)
             for contours, own, refiner in zip(templates, terms, refiners, strict=True)
         )
-        return whole, lambda index: _held_out(by_fold, examples[index].scan, folds_of[index])
+        return whole, {i: partial(_held_out, by_fold, one.scan, folds_of[i]) for i, one in enumerate(examples)}
 
     def potentials(self, scan: Scan) -> list[Potentials]:
         slices = Slices(self, scan.image, scan.spacing)
