@@ -12,6 +12,7 @@ from levelcrf.augmentation.settings import AugmentationSettings
 from levelcrf.augmentation.spatial import random_warp
 from levelcrf.core.metrics import dice
 from levelcrf.core.parallel import quiet
+from levelcrf.core.segment import Classes
 from levelcrf.models.base import TrainingSet
 from levelcrf.models.neural.cascade import CascadeTrainer
 from levelcrf.preprocessing.labels import make_example
@@ -70,12 +71,13 @@ def test_a_faded_copy_changes_only_the_lesions_contrast(examples):
 
 
 def test_no_network_guesses_at_a_patient_whose_copy_it_has_seen(examples, disc_model):
-    school = CascadeTrainer(
-        TrainingSet(examples, 1, disc_model.settings),
+    trainer = CascadeTrainer(
+        TrainingSet(examples, Classes.of(disc_model.structures), disc_model.settings),
         disc_model.potential_model.config.model_copy(update={"landmarks": True}),
+        len(examples),
     )
-    school.augment(quiet)
-    training_set = school.training_set
+    trainer.augment(quiet)
+    training_set = trainer.training_set
     assert len(training_set.examples) > len(examples)
     for index, example in enumerate(training_set.examples):
         assert example.patient not in {

@@ -254,5 +254,5 @@ def test_slicers_names_are_read_and_its_layers_refused(tmp_path):
     nrrd.write(
         str(path), np.stack([np.uint8(LABELS > 0)] * 3), {"kinds": ["list", *["domain"] * 3], "Segment0_ID": "a"}
     )
-    with pytest.raises(InputError, match="3 channels"):
+    with pytest.raises(InputError, match="overlap without nesting"):
         read_mask(path, grid)

@@ -209,8 +209,8 @@ class Prediction:
         patch = upright.crop(box)
         insides = np.zeros((len(phis), *patch.shape), bool)
         for inside, phi in zip(insides, phis, strict=True):
-            own = patch.region_of(self._around(phi > 0))
-            inside[own] = guided_upsample(phi, self.scan, patch.crop(own)) > 0
+            if (phi > 0).any() and inside[own := patch.region_of(self._around(phi > 0))].size:
+                inside[own] = guided_upsample(phi, self.scan, patch.crop(own)) > 0
         painted[box] = self._labels(insides, patch)
         labels = Volume(painted, upright).resample_to(self.case.grid, labels=True)
         if self.strokes is not None:

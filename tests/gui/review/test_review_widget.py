@@ -79,7 +79,7 @@ def test_each_plane_shows_the_right_front_top_ball_where_its_marks_say(window, q
         outline = np.argwhere(screen[..., 0].astype(int) - screen[..., 2] > 100)  # the muscle's orange
         assert marks(window) == letters
         assert (outline.mean(axis=0) < np.divide(screen.shape[:2], 2)).all()
-    window.prediction.camera.orientation2d = ("down", "left")
+    window.scene.camera.orientation2d = ("down", "left")
     assert marks(window) == "LRAP"
     window.dims.transpose()
     assert marks(window) == "APRL"

@@ -81,10 +81,12 @@ sys.exit("torch" in sys.modules)
 def test_held_out_logits_come_from_a_member_that_never_saw_the_labels(training_set):
     def fit(first):
         examples = [first, *training_set.examples[1:]]
-        return UNetEnsemble.fit(replace(training_set, examples=examples), examples, False, encoder_weights(), quiet)[1]
+        return UNetEnsemble.fit(
+            replace(training_set, examples=examples), len(examples), False, encoder_weights(), quiet
+        )[1]
 
     first, threads = training_set.examples[0], torch.get_num_threads()
-    before, after = fit(first), fit(replace(first, target=first.target[..., ::-1].copy()))
+    before, after = fit(first), fit(replace(first, target=np.roll(first.target, 1, axis=1)))
     np.testing.assert_array_equal(before[0], after[0])
     assert not np.array_equal(before[1], after[1])
     assert torch.get_num_threads() == threads
