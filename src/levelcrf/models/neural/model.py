@@ -57,6 +57,8 @@ class NeuralCRF(Neural):
         trainer, by_cascade = fit_cascade(varied, len(examples), part(progress, 0, 0.25 if pretrained else 1))
         held_out, unets, share = dict(enumerate(by_cascade)), None, 0.0
         if pretrained:
+            # A picture gives one slice, so few sizes of the structure are seen without the cascade's warped copies.
+            varied = replace(varied, examples=trainer.training_set.examples) if first.scan.grid.planar else varied
             unets, by_unet = UNetEnsemble.fit(varied, len(examples), lesions, pretrained, part(progress, 0.25, 1))
             share = _choose_share(varied, held_out, by_unet) if len(training_set.folds) > 1 else USUAL_SHARE
             if share:
