@@ -118,22 +118,21 @@ def combo(items: Iterable[str] = (), tip: str = "") -> QComboBox:
 def row(*widgets: QWidget) -> QWidget:
     """Widgets side by side."""
     made = QWidget()
-    layout = QHBoxLayout(made)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(GAP)
-    for widget in widgets:
-        layout.addWidget(widget)
+    _fill(QHBoxLayout(made), widgets)
     return made
 
 
 def stack(parent: QWidget, *widgets: QWidget) -> QWidget:
     """Lay widgets out in `parent`, one below another."""
-    layout = QVBoxLayout(parent)
+    _fill(QVBoxLayout(parent), widgets)
+    return parent
+
+
+def _fill(layout: QHBoxLayout | QVBoxLayout, widgets: Iterable[QWidget]) -> None:
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(GAP)
     for widget in widgets:
         layout.addWidget(widget)
-    return parent
 
 
 def labelled(text: str, *widgets: QWidget) -> QWidget:
